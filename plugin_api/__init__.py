@@ -3,6 +3,7 @@
 from lanewise.plugin_api import dtypes, errors, shapes
 from lanewise.plugin_api.code import Argument, Dim3, KernelEntry, LaunchConfig, Module, Slot
 from lanewise.plugin_api.executor import DeviceDescription, HostBytes, LaunchLimits, StreamExecutor
+from lanewise.plugin_api.formula import Formula
 from lanewise.plugin_api.kernel import KernelConstruction, KernelContext
 from lanewise.plugin_api.memory import DeviceMemory
 from lanewise.plugin_api.op_def import OpDef, TensorSpec
@@ -18,6 +19,7 @@ __all__ = [
     "DeviceMemory",
     "Dim3",
     "Event",
+    "Formula",
     "HostBytes",
     "KernelConstruction",
     "KernelContext",

@@ -1,6 +1,7 @@
 """Typed attributes, declared as in "factor: float = 1.0" or "T: {float32, float64}"."""
 
 import ast
+import functools
 import numbers
 import operator
 import re
@@ -20,7 +21,9 @@ _SPEC = re.compile(
     re.VERBOSE,
 )
 _TYPE_CLASSES = {
+    "integer": dtypes.INTEGER,
     "floating": dtypes.FLOATING,
+    "inexact": dtypes.FLOATING + dtypes.COMPLEX,
     "realnumbertype": dtypes.INTEGER + dtypes.FLOATING,
     "numbertype": dtypes.INTEGER + dtypes.FLOATING + dtypes.COMPLEX,
 }
@@ -75,6 +78,7 @@ class AttrDef:
     default: Any = None
 
     @classmethod
+    @functools.lru_cache(maxsize=256)
     def parse(cls, spec: str) -> "AttrDef":
         """Read "name: kind [>= minimum] [= default]"."""
         match = _SPEC.fullmatch(spec)

@@ -15,12 +15,28 @@ class ArgumentTypeError(Error, TypeError):
     """An argument has the wrong type or dtype, or the count of arguments is wrong."""
 
 
+class UnsupportedDTypeError(ArgumentTypeError):
+    """The device has no tensors of that dtype."""
+
+
 class OutOfRangeError(Error, IndexError, ValueError):
     """An index or an axis lies outside what exists."""
 
 
+class IndexTypeError(ArgumentTypeError, IndexError):
+    """Something that cannot be an index was used as one."""
+
+
 class NotFoundError(Error, LookupError):
     """No device, op, kernel or symbol goes by that name."""
+
+
+class NoKernelError(NotFoundError):
+    """An op has no kernel for the device and dtypes, and no decomposition."""
+
+
+class ExchangeError(Error, BufferError):
+    """A tensor's memory cannot be shared with another library in the way that was asked."""
 
 
 class MissingFileError(Error, FileNotFoundError):

@@ -128,6 +128,12 @@ class StreamExecutor:
         """Return another library's stream, by its number in `__cuda_array_interface__`."""
         raise UnimplementedError("this device cannot order its work with other libraries' streams")
 
+    def synchronize_all(self) -> None:
+        """Block until the device's work has ended, that of other libraries too.
+
+        Core calls this before it reuses memory that it had lent to one.
+        """
+
     def load_module(self, code: bytes, code_format: str) -> Module:
         """Load code in one of the platform's `code_formats`."""
         raise UnimplementedError(f"this device cannot load {code_format} code")

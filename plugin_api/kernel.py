@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from lanewise.plugin_api.dtypes import DType
+from lanewise.plugin_api.formula import Formula
 
 
 class KernelConstruction(Protocol):
@@ -20,6 +21,10 @@ class KernelConstruction(Protocol):
     def device(self) -> Any:
         """The device that the kernel will run on."""
 
+    @property
+    def formula(self) -> Formula | None:
+        """The op's formula, if it has one."""
+
     def attr(self, name: str, kind: str | None = None) -> Any:
         """Return an attribute's value; with `kind`, such as "list(int)", insist on that kind."""
 
@@ -32,7 +37,7 @@ class KernelContext(Protocol):
 
     @property
     def inputs(self) -> Sequence[Any]:
-        """All input tensors, flat. They may have any strides."""
+        """All input tensors, flat. They may have any strides, unless `contiguous` was asked."""
 
     @property
     def device(self) -> Any:
@@ -48,6 +53,9 @@ class KernelContext(Protocol):
 
     def input(self, index: int) -> Any:
         """Return one input tensor."""
+
+    def attr(self, name: str) -> Any:
+        """Return an attribute's value. A kernel that reads them here need not be a class."""
 
     def output_dtype(self, index: int) -> DType:
         """Return the dtype that the op's definition gives an output."""

@@ -10,6 +10,7 @@ from lanewise.plugin_api import dtypes
 from lanewise.plugin_api.attr_def import AttrDef
 from lanewise.plugin_api.dtypes import DType
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+from lanewise.plugin_api.formula import Formula
 from lanewise.plugin_api.shapes import Shape, unknown_shape
 
 ShapeFunction = Callable[..., Shape | list[Shape]]
@@ -99,6 +100,7 @@ class OpDef:
     stateful: bool = False
     deprecated: str | None = None
     doc: str = ""
+    formula: Formula | None = None
 
     @classmethod
     def parse(
@@ -126,6 +128,11 @@ class OpDef:
             length = argument.length_attr
             if length and by_name[length].minimum is None:
                 by_name[length] = replace(by_name[length], minimum=1)
+        is_plain = not any(argument.is_list or argument.is_ref for argument in takes + gives)
+        if rest.get("formula") and not (is_plain and takes and len(gives) == 1):
+            raise InvalidArgumentError(
+                f"{name} has a formula, so it needs inputs and one output, and no list or Ref"
+            )
         return cls(name, takes, gives, by_name, **rest)
 
     def explicit_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -39,6 +39,9 @@ class Platform:
     host_memory: bool = False
     """Whether its buffers are NumPy byte arrays and its work is synchronous, as on `cpu`."""
 
+    dlpack_device_type: int | None = None
+    """DLPack's number for its memory, such as 2 for CUDA's, if other libraries can use that."""
+
     force_memory_growth: bool = False
     """Whether the pool must grow on demand, whatever the user configured."""
 

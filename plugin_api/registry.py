@@ -25,6 +25,13 @@ class Registry(Protocol):
         priority: int = 0,
         label: str = "",
         host_memory: Sequence[str] = (),
+        contiguous: bool = False,
         **constraints: Any,
     ) -> None:
         """Add a kernel to the op of that name. The other arguments are `Op.kernel`'s."""
+
+    def add_formula_kernel(self, target: str, kernel: Any, /, *, contiguous: bool = False) -> None:
+        """Add one kernel class for every op that has a formula, those defined later included.
+
+        It reads `construction.formula`. A kernel that was added to an op itself comes first.
+        """

@@ -27,6 +27,9 @@ class Event:
 class Stream:
     """A queue of work that runs in order. Streams do not wait for one another unasked."""
 
+    pointer: int | None = None
+    """The stream's number in DLPack and `__cuda_array_interface__`, if it has one."""
+
     def record(self, timing: bool = False) -> Event:
         """Return an event that completes after everything queued so far."""
         return Event()

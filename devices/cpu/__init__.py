@@ -79,6 +79,7 @@ class CpuPlatform(Platform):
     api_version = (1, 0)
     executor_class = CpuExecutor
     host_memory = True
+    dlpack_device_type = 1
     force_memory_growth = True
 
     def device_count(self) -> int:

@@ -14,6 +14,7 @@ class CudaPlatform(Platform):
     api_version = (1, 0)
     # Not PTX: our compiler's may be newer than the driver's.
     code_formats = ("cubin",)
+    dlpack_device_type = 2
 
     def device_count(self) -> int:
         try:

@@ -105,6 +105,9 @@ class CudaExecutor(StreamExecutor):
     def external_stream(self, handle: int) -> Stream:
         return CudaStream(self._card, handle)
 
+    def synchronize_all(self) -> None:
+        self._card.call(runtime.deviceSynchronize)
+
     def load_module(self, code: bytes, code_format: str) -> Module:
         if code_format != "cubin":
             return super().load_module(code, code_format)

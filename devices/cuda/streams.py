@@ -35,7 +35,7 @@ class CudaStream(Stream):
 
     def __init__(self, card: Card, pointer: int) -> None:
         self._card = card
-        self.pointer = pointer
+        self.pointer: int = pointer
         self.launches = card.launches.setdefault(pointer, deque(maxlen=LAUNCHES_KEPT))
 
     def record(self, timing: bool = False) -> Event:

@@ -1,5 +1,6 @@
 """Elementwise ops, copies and casts. Large ones run in parts on all threads."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -7,45 +8,66 @@ from collections.abc import Callable
 import numpy as np
 
 from lanewise.kernels.cpu.native import CAN_COMPILE, compiled_loop
-from lanewise.kernels.cpu.parts import LARGE, Array, in_parts, run_loop
+from lanewise.kernels.cpu.parts import (
+    LARGE,
+    Array,
+    Box,
+    for_each_chunk,
+    in_parts,
+    run_loop,
+    widened,
+)
 from lanewise.kernels.cpu.quiet import quiet
-from lanewise.plugin_api import KernelContext
-
-Kernel = Callable[[KernelContext], None]
+from lanewise.plugin_api import KernelConstruction, KernelContext
 
 _TILE = 128
 
-
-def _unary(ufunc: np.ufunc, scalar: str | None = None) -> Kernel:
-    """`scalar` names a function of `scalars.py` that is faster than NumPy's on floats."""
-
-    def compute(ctx: KernelContext) -> None:
-        x, out = ctx.inputs[0].host_view(), ctx.allocate_output(0).host_view()
-        if out.size < LARGE:
-            quiet().run(ufunc, x, out)
-        elif (
-            scalar and CAN_COMPILE and x.flags.c_contiguous and x.dtype in (np.float32, np.float64)
-        ):
-            loop = compiled_loop("unary", scalar, x.dtype.name)
-            run_loop(loop, (out.ctypes.data, x.ctypes.data), (x.size,), x.size)
-        else:
-            _apply_in_parts(ufunc, x, out)
-
-    return compute
+# The functions of `scalars.py` that beat an op's NumPy formula, and from how many elements on.
+_LOOPS = {
+    "Exp": ("exp", LARGE),
+    "Gelu": ("gelu", LARGE // 16),
+    "GeluTanh": ("gelu_tanh", LARGE // 4),
+}
 
 
-def _binary(ufunc: np.ufunc) -> Kernel:
-    """NumPy's loops for arithmetic are vectorized already, and memory is what limits them."""
+class Elementwise:
+    """Any op with a formula. NumPy's ufuncs are vectorized already, so most need only threads."""
 
-    def compute(ctx: KernelContext) -> None:
-        x, y = ctx.inputs
+    def __init__(self, construction: KernelConstruction) -> None:
+        assert construction.formula is not None
+        self._function = construction.formula.numpy
+        self._is_ufunc = isinstance(self._function, np.ufunc)
+        self._scalar, self._large = _LOOPS.get(construction.op_name, (None, LARGE))
+
+    def compute(self, ctx: KernelContext) -> None:
+        inputs = [tensor.host_view() for tensor in ctx.inputs]
         out = ctx.allocate_output(0).host_view()
-        if out.size < LARGE:
-            quiet().run(ufunc, x.host_view(), y.host_view(), out)
+        if out.size < self._large:
+            if self._is_ufunc:
+                quiet().run(self._function, *inputs, out, casting="unsafe")
+            else:
+                quiet().run(self._evaluate, inputs, out)
+        elif self._scalar and CAN_COMPILE and out.dtype in (np.float32, np.float64):
+            self._run_loop(self._scalar, inputs[0], out)
+        elif self._is_ufunc:
+            _apply_in_parts(functools.partial(self._function, casting="unsafe"), *inputs, out)
         else:
-            _apply_in_parts(ufunc, x.host_view(), y.host_view(), out)
+            views = [np.broadcast_to(x, out.shape) for x in inputs]
 
-    return compute
+            def evaluate(box: Box) -> None:
+                self._evaluate([view[box] for view in views], out[box])
+
+            for_each_chunk(evaluate, out)
+
+    def _evaluate(self, inputs: list[Array], out: Array) -> None:
+        np.copyto(out, self._function(*map(widened, inputs)), "unsafe")
+
+    def _run_loop(self, scalar: str, x: Array, out: Array) -> None:
+        if not x.flags.c_contiguous:
+            copy_into(x, out)
+            x = out
+        loop = compiled_loop("unary", scalar, x.dtype.name)
+        run_loop(loop, (out.ctypes.data, x.ctypes.data), (x.size,), x.size)
 
 
 def _convert(ctx: KernelContext) -> None:
@@ -57,14 +79,7 @@ def _assign(ctx: KernelContext) -> None:
     copy_into(source.host_view(), target.host_view())
 
 
-KERNELS = {
-    "Add": _binary(np.add),
-    "Multiply": _binary(np.multiply),
-    "Exp": _unary(np.exp, "exp"),
-    "Copy": _convert,
-    "Cast": _convert,
-    "Assign": _assign,
-}
+KERNELS = {"Copy": _convert, "Cast": _convert, "Assign": _assign}
 
 
 def copy_into(source: Array, target: Array) -> None:
@@ -87,7 +102,7 @@ def _apply_in_parts(function: Callable[..., object], *arrays: Array) -> None:
     views = [*(np.broadcast_to(x, out.shape) for x in inputs), out]
     fastest = sorted({axis for view in views if (axis := _fastest_axis(view)) is not None})
 
-    def apply(box: tuple[slice, ...]) -> None:
+    def apply(box: Box) -> None:
         parts = [view[box] for view in views]
         # Where the arrays run different ways, a tile of each stays in the cache.
         spans = [[slice(None)] for _ in box]

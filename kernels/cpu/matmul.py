@@ -5,16 +5,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.kernels.cpu.parts import HALVES
 from lanewise.kernels.cpu.quiet import quiet
-from lanewise.plugin_api import KernelContext, dtypes
-
-_HALVES = [dtype for dtype in dtypes.FLOATING if dtype.itemsize == 2]
+from lanewise.plugin_api import KernelContext
 
 
 def _matmul(ctx: KernelContext) -> None:
     a, b = ctx.inputs
     out = ctx.allocate_output(0).host_view()
-    multiply = _through_float32 if out.dtype in _HALVES else np.matmul
+    multiply = _through_float32 if out.dtype in HALVES else np.matmul
     quiet().run(multiply, a.host_view(), b.host_view(), out)
 
 

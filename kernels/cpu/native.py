@@ -1,4 +1,4 @@
-"""Turns the numba loops of `loops.py` into machine code that is kept on disk.
+"""Turns the numba loops of `loops` into machine code that is kept on disk.
 
 numba's own cache goes by one file's time stamp, and loads only after numba has been imported, which
 takes a second. This one is keyed on all the sources and the CPU, and a hit needs only llvmlite.

@@ -5,25 +5,39 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 import lanewise as lw
+from lanewise.kernels.cpu.quiet import quiet
+from lanewise.plugin_api import dtypes
+from lanewise.plugin_api.dtypes import DType
 
 Array = NDArray[Any]
+Box = tuple[slice, ...]
 
 LARGE = 1 << 18
 """With fewer elements than this, NumPy is done before threads or a compiler would pay."""
 
+CHUNK = 1 << 16
+"""A few temporaries of this many elements stay in a core's cache."""
+
+HALVES = dtypes.FLOATING[:2]
+
+_SHORTEST_REDUCED_RUN = 64
 _SMALLEST_PART = 1 << 18
 _PARTS_PER_THREAD = 4
 
 
-def in_parts(task: Callable[[tuple[slice, ...]], object], shape: Sequence[int], size: int) -> None:
+def in_parts(task: Callable[[Box], object], shape: Sequence[int], size: int) -> None:
     """Call `task` on the pool for boxes that cover `shape`, which stands for `size` elements.
 
     The boxes depend on the number of threads, so results must not depend on the boxes.
     """
     wanted = min(size // _SMALLEST_PART, _PARTS_PER_THREAD * lw.thread_count())
+    if wanted <= 1:
+        task(tuple(slice(0, length) for length in shape))
+        return
     cuts = []
     for length in shape:
         count = max(min(wanted, length), 1)
@@ -31,6 +45,42 @@ def in_parts(task: Callable[[tuple[slice, ...]], object], shape: Sequence[int], 
         wanted = -(-wanted // count)
     boxes = list(itertools.product(*cuts))
     lw.parallel_for(lambda index: task(boxes[index]), len(boxes))
+
+
+def chunk_shape(x: Array, reduced: Sequence[int] = ()) -> list[int]:
+    """Return the shape of a chunk that lies close together in memory. `x` alone decides it."""
+    shape = [max(length, 1) for length in x.shape]
+
+    def urgency(axis: int) -> tuple[bool, int]:
+        floor = _SHORTEST_REDUCED_RUN if axis in reduced else 1
+        return shape[axis] > floor, (shape[axis] - 1) * max(abs(x.strides[axis]), 1)
+
+    while math.prod(shape) > CHUNK:
+        axis = max(range(x.ndim), key=urgency)
+        shape[axis] = -(-shape[axis] // 2)
+    return shape
+
+
+def for_each_chunk(task: Callable[[Box], object], x: Array, reduced: Sequence[int] = ()) -> None:
+    """Call `task` on the pool, without NumPy's warnings, for the chunks that cover `x`."""
+    cuts = [
+        [slice(start, min(start + step, length)) for start in range(0, length, step)]
+        for length, step in zip(x.shape, chunk_shape(x, reduced), strict=True)
+    ]
+    boxes = list(itertools.product(*cuts))
+    lw.parallel_for(lambda index: quiet().run(task, boxes[index]), len(boxes))
+
+
+def widened(x: Array) -> Array:
+    """Return 16-bit floats as float32, and anything else as it is."""
+    return x.astype(np.float32) if x.dtype in HALVES else x
+
+
+def wide_dtype(dtype: DType) -> DType:
+    """Return the dtype that totals of `dtype` are accumulated in."""
+    if dtype.kind in "biu":
+        return dtype
+    return np.dtype(np.complex128 if dtype.kind == "c" else np.float64)
 
 
 def run_loop(

@@ -1,13 +1,25 @@
 """Reductions along axes. Floats are summed in float64, whatever their own width."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
+from lanewise.kernels.cpu.chunked import reduce_chunks
 from lanewise.kernels.cpu.elementwise import copy_into
 from lanewise.kernels.cpu.native import CAN_COMPILE, compiled_loop
-from lanewise.kernels.cpu.parts import LARGE, Array, as_planes, element_strides, run_loop
+from lanewise.kernels.cpu.parts import (
+    LARGE,
+    Array,
+    Box,
+    as_planes,
+    chunk_shape,
+    element_strides,
+    run_loop,
+    wide_dtype,
+    widened,
+)
 from lanewise.kernels.cpu.quiet import quiet
 from lanewise.plugin_api import KernelConstruction, KernelContext, dtypes
 from lanewise.plugin_api.dtypes import DType
@@ -18,12 +30,20 @@ class Reducer(NamedTuple):
 
     ufunc: np.ufunc
     rounds: bool = False
+    of_truth: bool = False
+    """Whether it takes each element as a bool."""
 
+
+_SUM = Reducer(np.add, rounds=True)
 
 REDUCERS = {
-    "Sum": Reducer(np.add, rounds=True),
+    "Sum": _SUM,
+    "Prod": Reducer(np.multiply, rounds=True),
     "Min": Reducer(np.minimum),
     "Max": Reducer(np.maximum),
+    "All": Reducer(np.logical_and, of_truth=True),
+    "Any": Reducer(np.logical_or, of_truth=True),
+    "CountNonzero": Reducer(np.add, of_truth=True),
 }
 
 _COMPILED = frozenset([*dtypes.INTEGER, np.dtype(np.float32), np.dtype(np.float64)])
@@ -38,31 +58,85 @@ _NARROW = 32
 
 class Reduce:
     def __init__(self, construction: KernelConstruction) -> None:
-        self._reducer = REDUCERS[construction.op_name]
+        self._name = construction.op_name
         self._axes = tuple(construction.attr("axes"))
 
     def compute(self, ctx: KernelContext) -> None:
         x, out = ctx.inputs[0].host_view(), ctx.allocate_output(0).host_view()
-        reducer, total = self._reducer, _total_dtype(self._reducer, out.dtype)
-        if x.size >= LARGE and CAN_COMPILE and x.dtype in _COMPILED and total in _COMPILED:
-            x = _reduce_fastest_run(reducer, x, self._axes, total)
-        if x.size != out.size:
-            x = _with_numpy(reducer, x, self._axes, total)
-        copy_into(x.reshape(out.shape), out)
+        copy_into(quiet().run(self.reduce, x, out.dtype).reshape(out.shape), out)
+
+    def reduce(self, x: Array, dtype: DType) -> Array:
+        reducer = REDUCERS[self._name]
+        return _reduce(reducer, x, self._axes, wide_dtype(dtype) if reducer.rounds else dtype)
 
 
-KERNELS = dict.fromkeys(REDUCERS, Reduce)
+class Mean(Reduce):
+    def reduce(self, x: Array, dtype: DType) -> Array:
+        total = _reduce(_SUM, x, self._axes, wide_dtype(dtype))
+        count = math.prod(x.shape[axis] for axis in self._axes)
+        # Dividing as complex numbers would let one part's NaN into the other.
+        return (total.reshape(-1).view(np.float64) / count).view(total.dtype).reshape(total.shape)
 
 
-def _total_dtype(reducer: Reducer, result: DType) -> DType:
-    if not reducer.rounds or result.kind in "iu":
-        return result
-    return np.dtype(np.complex128 if result.kind == "c" else np.float64)
+class Spread(Mean):
+    def __init__(self, construction: KernelConstruction) -> None:
+        super().__init__(construction)
+        self._correction = construction.attr("correction")
+
+    def reduce(self, x: Array, dtype: DType) -> Array:
+        axes, mean = self._axes, super().reduce(x, dtype)
+
+        def squares(chunk: Array, kept: Box) -> Array:
+            deviations = chunk.astype(np.float64)
+            deviations -= mean[kept]
+            deviations *= deviations
+            return np.asarray(deviations.sum(axes, keepdims=True))
+
+        total = _with_numpy(_SUM, reduce_chunks(squares, x, axes, mean.dtype), axes, mean.dtype)
+        count = math.prod(x.shape[axis] for axis in axes)
+        freedom = count - self._correction
+        variance = total / (freedom if freedom > 0 and count else math.nan)
+        return np.asarray(np.sqrt(variance) if self._name == "Std" else variance)
+
+
+class Position(Reduce):
+    def reduce(self, x: Array, dtype: DType) -> Array:
+        (axis,), find = self._axes, np.argmin if self._name == "ArgMin" else np.argmax
+
+        def first_best(chunk: Array, kept: Box = ()) -> Array:
+            return np.asarray(find(widened(chunk), axis, keepdims=True))
+
+        if x.size < LARGE:
+            return first_best(x)
+        within = reduce_chunks(first_best, x, self._axes, dtype)
+        starts = np.arange(0, x.shape[axis], chunk_shape(x, self._axes)[axis])
+        candidates = within + starts.reshape(-1, *[1] * (x.ndim - 1 - axis))
+        best = first_best(np.take_along_axis(x, candidates, axis))
+        return np.take_along_axis(candidates, best, axis)
+
+
+KERNELS = {
+    **dict.fromkeys(REDUCERS, Reduce),
+    "Mean": Mean, "Var": Spread, "Std": Spread, "ArgMin": Position, "ArgMax": Position,
+}
+
+
+def _reduce(reducer: Reducer, x: Array, axes: tuple[int, ...], total: DType) -> Array:
+    is_compiled = CAN_COMPILE and x.dtype in _COMPILED and total in _COMPILED
+    if x.size >= LARGE and is_compiled and not reducer.of_truth:
+        x = _reduce_fastest_run(reducer, x, axes, total)
+        if all(x.shape[axis] == 1 for axis in axes):
+            return x.astype(total, copy=False)
+    if x.size >= LARGE:
+        first = reducer
+        x = reduce_chunks(lambda chunk, _: _with_numpy(first, chunk, axes, total), x, axes, total)
+        reducer = reducer._replace(of_truth=False)
+    return _with_numpy(reducer, x, axes, total)
 
 
 def _with_numpy(reducer: Reducer, x: Array, axes: tuple[int, ...], total: DType) -> Array:
-    result: Array = quiet().run(reducer.ufunc.reduce, x, axes, total, keepdims=True)
-    return result
+    terms = x.astype(bool, copy=False) if reducer.of_truth else x
+    return np.asarray(reducer.ufunc.reduce(terms, axes, total, keepdims=True))
 
 
 def _reduce_fastest_run(reducer: Reducer, x: Array, axes: Sequence[int], total: DType) -> Array:

@@ -55,6 +55,11 @@ add = _binary(
 )
 """A sum that may be taken in any order."""
 
+multiply = _binary(
+    lambda builder, a, b: builder.fmul(a, b, flags=("reassoc",)),
+    lambda builder, a, b, signed: builder.mul(a, b),
+)
+
 minimum, maximum = _extreme("min"), _extreme("max")
 """These keep a NaN."""
 
@@ -62,6 +67,11 @@ minimum, maximum = _extreme("min"), _extreme("max")
 @intrinsic  # type: ignore[untyped-decorator]
 def _multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
     return a(a, a, a), lambda _, builder, __, values: _call("llvm.fmuladd", builder, *values)
+
+
+@intrinsic  # type: ignore[untyped-decorator]
+def _fused_multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+    return a(a, a, a), lambda _, builder, __, values: _call("llvm.fma", builder, *values)
 
 
 @intrinsic  # type: ignore[untyped-decorator]
@@ -109,5 +119,51 @@ def exp(dtype: str) -> Scalar:
         first = _multiply_add(n, half, rounder)
         second = n - (first - rounder) + rounder
         return zero if is_zero else y * _to_exponent(first) * _to_exponent(second)
+
+    return inlined(scalar)
+
+
+def gelu(dtype: str) -> Scalar:
+    """Return x times the normal distribution function of x."""
+    if dtype == "float64":
+        return inlined(lambda x: maximum(x, -40.0) * (math.erfc(x * -math.sqrt(0.5)) / 2))
+    real, power = np.float32, exp(dtype)
+    one, half, scale, end = real(1), real(0.5), real(4), real(14.5)
+
+    def scaled_tail(t: float) -> float:
+        z = 4 / t - 4
+        return math.erfc(z / math.sqrt(2)) / 2 * math.exp(z * z / 2) / t
+
+    # With t = 4 / (4 + z), the tail beyond z is exp(-z * z / 2) * t * a polynomial of t - 1/2.
+    span = (4 / (4 + float(end)) - 0.5, 0.5)
+    fit = np.polynomial.Chebyshev.interpolate(np.vectorize(lambda u: scaled_tail(u + 0.5)), 9, span)
+    highest, *coefficients = map(real, fit.convert(kind=np.polynomial.Polynomial).coef[::-1])
+    rest, degree = tuple(coefficients), len(coefficients)
+
+    def scalar(x: Any) -> Any:
+        x = -end if x < -end else x
+        z = end if x > end else abs(x)
+        t = scale / (scale + z)
+        y = highest
+        for k in range(degree):
+            y = _multiply_add(y, t - half, rest[k])
+        # Without what rounding took from the square, the tail would be off by z * z / 2 ulps.
+        square = z * z
+        lost = _fused_multiply_add(z, z, -square)
+        y, density = y * _multiply_add(t * -half, lost, t), power(square * -half)
+        return x * y * density if x < 0 else x * (one - y * density)
+
+    return inlined(scalar)
+
+
+def gelu_tanh(dtype: str) -> Scalar:
+    """Return GELU's tanh form, as x times a sigmoid."""
+    real, power = np.dtype(dtype).type, exp(dtype)
+    one, end, linear = real(1), real(40), real(-math.sqrt(8 / math.pi))
+    cubic = real(-math.sqrt(8 / math.pi) * 0.044715)
+
+    def scalar(x: Any) -> Any:
+        x = -end if x < -end else x
+        return x / (one + power(x * _multiply_add(x * x, cubic, linear)))
 
     return inlined(scalar)

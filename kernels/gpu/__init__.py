@@ -1,14 +1,29 @@
 """The built-in ops on GPU devices. `cuda` and `sim` run the same CUDA C++."""
 
-from lanewise.kernels.gpu import cublas, elementwise, matmul, reductions, softmax
+from lanewise.kernels.gpu import (
+    attention,
+    cublas,
+    elementwise,
+    generators,
+    indexing,
+    matmul,
+    normalize,
+    reductions,
+    scans,
+    sorting,
+)
 from lanewise.plugin_api import API_VERSION, Registry, dtypes
 
 
 def register(registry: Registry) -> None:
     """Add the kernels. Each is compiled when it first meets a dtype and a kind of layout."""
     registry.require_api(API_VERSION)
-    for op, kernel in (elementwise.KERNELS | reductions.KERNELS | softmax.KERNELS).items():
-        registry.add_kernel(op, "GPU", kernel)
+    registry.add_formula_kernel("GPU", elementwise.Elementwise)
+    for family in (attention, elementwise, generators, indexing, normalize, reductions, sorting):
+        for op, kernel in family.KERNELS.items():
+            registry.add_kernel(op, "GPU", kernel)
+    for op, kernel in (scans.CONTIGUOUS_KERNELS | sorting.CONTIGUOUS_KERNELS).items():
+        registry.add_kernel(op, "GPU", kernel, contiguous=True)
     for label in ("", "portable"):
         registry.add_kernel("MatMul", "GPU", matmul.MatMul, label=label)
     inexact = dtypes.FLOATING + dtypes.COMPLEX

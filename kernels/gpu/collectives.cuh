@@ -5,15 +5,24 @@
 
 constexpr uint32 WARP = 32;
 
-template <class T> inline T shuffle_xor(T value, uint32 distance) {
+// Moves a value of any size between lanes, word by word.
+template <class T, class Move> inline T shuffled(T value, Move move) {
     union {
         uint32 words[(sizeof(T) + 3) / 4];
         T value;
     } bits{};
     bits.value = value;
 #pragma unroll
-    for (uint32& word : bits.words) word = __shfl_xor_sync(0xffffffff, word, distance);
+    for (uint32& word : bits.words) word = move(word);
     return bits.value;
+}
+
+template <class T> inline T shuffle_xor(T value, uint32 distance) {
+    return shuffled(value, [=](uint32 word) { return __shfl_xor_sync(0xffffffff, word, distance); });
+}
+
+template <class T> inline T shuffle_up(T value, uint32 distance) {
+    return shuffled(value, [=](uint32 word) { return __shfl_up_sync(0xffffffff, word, distance); });
 }
 
 // Combines the lanes whose numbers differ only in the bits from `first` up to, but without, `end`.
@@ -37,6 +46,26 @@ template <class T, class Combine> inline T reduce_along_x(T value, uint32 lanes,
     return reduce_lanes(of_row[threadIdx.x & (warps - 1)], 1, warps, combine);
 }
 
+// Returns the total, in order, of the threads with this threadIdx.y and a lower threadIdx.x. What
+// the first of them gets has no meaning.
+template <class T, class Combine> inline T total_before(T value, Combine combine) {
+    __shared__ T of_warp[WARP];
+    const uint32 lane = threadIdx.x % WARP, warp = threadIdx.x / WARP;
+    for (uint32 distance = 1; distance < min(blockDim.x, WARP); distance *= 2) {
+        T earlier = shuffle_up(value, distance);
+        if (lane >= distance) value = combine(earlier, value);
+    }
+    T before = shuffle_up(value, 1);
+    if (blockDim.x <= WARP) return before;
+    T* of_row = of_warp + threadIdx.y * (blockDim.x / WARP);
+    if (lane == WARP - 1) of_row[warp] = value;
+    __syncthreads();
+    if (warp == 0) return before;
+    T of_warps = of_row[0];
+    for (uint32 other = 1; other < warp; ++other) of_warps = combine(of_warps, of_row[other]);
+    return lane ? combine(of_warps, before) : of_warps;
+}
+
 // The threads whose threadIdx.y is 0 get the totals of the threads with their threadIdx.x.
 template <int BLOCK_SIZE, class T, int N, class Combine>
 inline void reduce_along_y(T (&values)[N], Combine combine) {
@@ -56,8 +85,8 @@ inline void reduce_along_y(T (&values)[N], Combine combine) {
     }
 }
 
-// Combines a thread's own values pairwise. N is a power of two.
+// Combines a thread's own values pairwise.
 template <int N, class T, class Combine> inline T reduce_tree(const T* values, Combine combine) {
     if constexpr (N == 1) return values[0];
-    else return combine(reduce_tree<N / 2>(values, combine), reduce_tree<N / 2>(values + N / 2, combine));
+    else return combine(reduce_tree<N / 2>(values, combine), reduce_tree<N - N / 2>(values + N / 2, combine));
 }

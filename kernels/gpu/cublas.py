@@ -65,7 +65,8 @@ class Library:
     def gemm(self, stream: lw.Stream, *arguments: int) -> None:
         """Queue cublasGemmStridedBatchedEx."""
         cuda, cublas, queue = self._cuda, self._cublas, stream.handle
-        pointer = queue.pointer  # type: ignore[attr-defined]
+        pointer = queue.pointer
+        assert pointer is not None
         try:
             # CuPy gives the handle its own current stream before every call.
             with (

@@ -1,5 +1,6 @@
 // out = EXPRESSION, element by element. A thread takes UNROLL packs of WIDTH elements along the
 // fastest axis, and issues all its loads before it uses one.
+#include "formula.cuh"
 #include "indexing.cuh"
 
 struct Geometry {
@@ -20,8 +21,6 @@ template <class T, int OPERAND, bool REPEATED> struct Input {
         return widen(load<T>(data, offsets.of[OPERAND] + (REPEATED ? 0 : i * sizeof(T))));
     }
 };
-
-inline OUT apply(ARGUMENTS) { return convert<OUT>(EXPRESSION); }
 
 template <class... Inputs> inline void run(const Geometry& geometry, void* out, Inputs... inputs) {
     const Index count = geometry.packs.count;

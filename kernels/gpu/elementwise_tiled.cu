@@ -1,5 +1,6 @@
 // out = EXPRESSION, where some input's fastest axis is not the output's. Such an input passes
 // through a TILE x TILE square of shared memory, so that reads and writes are both coalesced.
+#include "formula.cuh"
 #include "indexing.cuh"
 
 constexpr int OPERANDS = 1 + ARITY;
@@ -52,8 +53,6 @@ template <class T, int OPERAND, bool TRANSPOSED> struct Input {
         else return widen(values[step]);
     }
 };
-
-inline OUT apply(ARGUMENTS) { return convert<OUT>(EXPRESSION); }
 
 template <class... Inputs> inline void run(const Geometry& geometry, void* out, Inputs... inputs) {
     auto corner = geometry.tiles.locate(blockIdx.x);

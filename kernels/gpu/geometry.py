@@ -14,6 +14,11 @@ ACCESS_BYTES = 16
 NARROW_INDEX_LIMIT = 2**31
 """Counts below this are indexed in 32 bits, and divided by multiplying."""
 
+SMALL = 1024
+"""Up to this many elements only the launch takes time, so all layouts share a general kernel."""
+
+_GENERAL_RANK = 4
+
 
 class View(NamedTuple):
     """All that a plan needs to know of a tensor."""
@@ -82,6 +87,11 @@ def simplify(axes: Iterable[Axis], operands: int, leader: int = 0) -> list[Axis]
         else:
             merged.append(axis)
     return merged or [Axis(1, (0,) * operands)]
+
+
+def padded(axes: Sequence[Axis]) -> list[Axis]:
+    """Return as many axes as the general kernels have, by adding some of length 1."""
+    return [*axes, *[Axis(1, (0,) * len(axes[0].strides))] * (_GENERAL_RANK - len(axes))]
 
 
 def distance(stride: int) -> float:

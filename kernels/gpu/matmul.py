@@ -25,7 +25,8 @@ from lanewise.kernels.gpu.plans import (
     instantiate,
     work_dtype,
 )
-from lanewise.kernels.gpu.reductions import SUM, plan_merge
+from lanewise.kernels.gpu.reducers import summing
+from lanewise.kernels.gpu.reductions import plan_merge
 from lanewise.plugin_api import KernelConstruction
 
 # As in matmul.cu.
@@ -84,7 +85,7 @@ def plan_matmul(out: View, a: View, b: View) -> Plan:
     work = work_dtype(out.dtype)
     partials = View.contiguous(work, (divide_up(inner, share), math.prod(out.shape)))
     first = _launch(View.contiguous(work, out.shape), a, b, tile, share)
-    return TwoPasses(first, partials, plan_merge(SUM, out.dtype, partials))
+    return TwoPasses(first, partials, plan_merge(summing(out.dtype), out.dtype, partials))
 
 
 def _choose_tile(out: View) -> int:

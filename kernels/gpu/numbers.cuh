@@ -23,6 +23,7 @@ template <class A, class B> constexpr bool is_same = false;
 template <class A> constexpr bool is_same<A, A> = true;
 template <class T> constexpr bool is_complex = is_same<T, complex64> || is_same<T, complex128>;
 template <class T> constexpr bool is_float = is_same<T, float> || is_same<T, double>;
+template <class T> constexpr bool is_signed = T(-1) < T(0);
 
 // The type that arithmetic on a T is done in.
 template <class T> struct WorkOf { using Type = T; };
@@ -75,7 +76,7 @@ template <class To, class From> inline To convert(From x) {
 template <class T> inline T highest() {
     if constexpr (is_float<T>) return T(__uint_as_float(0x7f800000));
     else if constexpr (is_same<T, bool>) return true;
-    else return T(~0ull >> (64 - 8 * sizeof(T) + (T(-1) < T(0))));
+    else return T(~0ull >> (64 - 8 * sizeof(T) + is_signed<T>));
 }
 
 template <class T> inline T lowest() {
@@ -96,6 +97,11 @@ template <class T> inline Complex<T> add(Complex<T> a, Complex<T> b) {
     return {a.re + b.re, a.im + b.im};
 }
 
+template <class T> inline T subtract(T a, T b) { return T(wrapping(a) - wrapping(b)); }
+template <class T> inline Complex<T> subtract(Complex<T> a, Complex<T> b) {
+    return {a.re - b.re, a.im - b.im};
+}
+
 template <class T> inline T multiply(T a, T b) { return T(wrapping(a) * wrapping(b)); }
 template <class T> inline Complex<T> multiply(Complex<T> a, Complex<T> b) {
     return {a.re * b.re - a.im * b.im, a.re * b.im + a.im * b.re};
@@ -114,30 +120,3 @@ inline float maximum(float a, float b) {
     return a;
 }
 #endif
-
-template <class T> inline Complex<T> exp(Complex<T> z) {
-    T scale = exp(z.re);
-    if (z.im == 0) return {scale, z.im};
-    if (isinf(z.re) && !isfinite(z.im)) return {scale, z.re < 0 ? T(0) : z.im - z.im};
-    T sine, cosine;
-    sincos(z.im, &sine, &cosine);
-    if (!isinf(scale)) return {scale * cosine, scale * sine};
-    // The parts may be finite although the modulus is not.
-    T root = exp(z.re / 2);
-    return {root * cosine * root, root * sine * root};
-}
-
-// A sum of exponentials that cannot overflow, kept in a complex number: `im` adds up exp(x - re),
-// where `re` is the largest x. That stays above -infinity, so that two can be subtracted.
-template <class T> inline Complex<T> exp_sum_of(T x) {
-    constexpr T LEAST = sizeof(T) == 4 ? -0x1.fffffep127 : -0x1.fffffffffffffp1023;
-    if (x < LEAST) return {LEAST, 0};
-    return {x, x - x + 1};  // NaN for NaN and for +infinity.
-}
-
-template <class T> inline Complex<T> add_exp_sums(Complex<T> a, Complex<T> b) {
-    T scale = exp(-fabs(a.re - b.re));
-    bool is_a_larger = a.re > b.re;
-    T larger = is_a_larger ? a.im : b.im, smaller = is_a_larger ? b.im : a.im;
-    return {fmax(a.re, b.re), fma(smaller, scale, larger)};
-}

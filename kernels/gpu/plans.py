@@ -27,13 +27,21 @@ _MAX_PLANS = 1024
 @functools.cache
 def instantiate(source: str, name: str, **macros: object) -> lw.RawKernel:
     """Return the kernel of a file in this folder. Dtypes go by their NumPy names in C++ too."""
-    options = [
-        f"-D{macro}={int(value) if isinstance(value, bool) else value}"
-        for macro, value in {"NAME": name, **macros}.items()
-    ]
+    options = [f"-D{macro}={_spelling(value)}" for macro, value in {"NAME": name, **macros}.items()]
     path = Path(__file__).with_name(source)
     # Denormals are kept, as on the CPU.
     return lw.RawKernel(path, name, (*options, "--ftz=false"), allow_strided=True)
+
+
+def _spelling(value: object) -> object:
+    if isinstance(value, np.dtype) and value.names:
+        return value.names[0]
+    return int(value) if isinstance(value, bool) else value
+
+
+def struct_dtype(spelling: str, size: int) -> DType:
+    """Return a dtype that stands for a C++ struct, in views and in macros."""
+    return np.dtype([(spelling, f"V{size}")])
 
 
 def work_dtype(dtype: DType) -> DType:
@@ -49,14 +57,20 @@ class Launch:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     geometry: bytes
+    absent: tuple[None, ...] = ()
+    """Null pointers for the optional inputs that there are not."""
 
     def __call__(self, ctx: KernelContext, *tensors: lw.Tensor) -> None:
-        self.kernel(self.grid, self.block, (self.geometry, *tensors))
+        self.kernel(self.grid, self.block, (self.geometry, *tensors, *self.absent))
 
 
 @dataclass(frozen=True, slots=True)
 class TwoPasses:
-    """A plan: `first` makes a temporary from the inputs, and `second` the output from that."""
+    """A plan: `first` makes a temporary from the inputs, and `second` the output from that.
+
+    With `rereads_inputs`, `first` gets the first input alone, and `second` all, with the temporary
+    in second place.
+    """
 
     first: Plan
     temporary: View
@@ -64,9 +78,16 @@ class TwoPasses:
     rereads_inputs: bool = False
 
     def __call__(self, ctx: KernelContext, out: lw.Tensor, *inputs: lw.Tensor) -> None:
-        temporary = ctx.allocate_temp(self.temporary.shape, self.temporary.dtype)
-        self.first(ctx, temporary, *inputs)
-        self.second(ctx, out, *(inputs if self.rereads_inputs else ()), temporary)
+        dtype, shape = self.temporary.dtype, self.temporary.shape
+        if dtype.names:
+            dtype, shape = np.dtype(np.uint8), (*shape, dtype.itemsize)
+        temporary = ctx.allocate_temp(shape, dtype)
+        if self.rereads_inputs:
+            self.first(ctx, temporary, inputs[0])
+            self.second(ctx, out, inputs[0], temporary, *inputs[1:])
+        else:
+            self.first(ctx, temporary, *inputs)
+            self.second(ctx, out, temporary)
 
 
 class PlannedKernel:

@@ -7,9 +7,8 @@
 // which another launch reduces. There are no atomics, so every run gives the same bits.
 #include "collectives.cuh"
 #include "indexing.cuh"
+#include "reducer.cuh"
 
-using Total = TOTAL;
-using Result = RESULT;
 using Values = Pack<IN, WIDTH>;
 constexpr int TOTALS = ALONG_ROWS ? 1 : WIDTH;
 
@@ -20,20 +19,14 @@ struct Geometry {
     Axes<KEPT_RANK, 2> kept;  // Offsets of the output and the input.
     Axes<REDUCED_RANK, 1> reduced;  // In packs, or with HAS_ENDS in elements.
     int64 share_stride;
-};
-
-inline Total identity() { return IDENTITY; }
-inline Total lift(IN x) { return LIFT; }
-inline auto finish(Total total) { return FINISH; }
-struct Combine {
-    Total operator()(Total a, Total b) const { return COMBINE; }
+    Divisor divisor;
 };
 
 // Returns what a pack adds to one of the totals.
-inline Total lift(const Values& values, int which) {
+inline Total lift(const Values& values, int which, Index position) {
     Total lifted[WIDTH / TOTALS];
 #pragma unroll
-    for (int i = 0; i < WIDTH / TOTALS; ++i) lifted[i] = lift(values.at[which + i]);
+    for (int i = 0; i < WIDTH / TOTALS; ++i) lifted[i] = lift(values.at[which + i], position + i);
     return reduce_tree<WIDTH / TOTALS>(lifted, Combine{});
 }
 
@@ -41,14 +34,15 @@ inline void accumulate(Total (&totals)[TOTALS], const Geometry& geometry, const 
     const uint32 lane = ALONG_ROWS ? threadIdx.x : threadIdx.y;
     const uint32 lanes = ALONG_ROWS ? blockDim.x : blockDim.y;
     Index count = geometry.reduced.count;
+    uint32 head = 0;
     if constexpr (HAS_ENDS) {
-        uint32 head = -uint64(x) % sizeof(Values) / sizeof(IN);
+        head = -uint64(x) % sizeof(Values) / sizeof(IN);
         uint32 ends = head + (count - head) % WIDTH;
         count = (count - head) / WIDTH;
 #pragma unroll 1
         for (uint32 i = blockIdx.y * lanes + lane; i < ends; i += gridDim.y * lanes) {
             int64 position = i < head ? i : i + count * WIDTH;
-            totals[0] = Combine{}(totals[0], lift(load<IN>(x, position * sizeof(IN))));
+            totals[0] = Combine{}(totals[0], lift(load<IN>(x, position * sizeof(IN)), position));
         }
         x += head * sizeof(IN);
     }
@@ -66,8 +60,10 @@ inline void accumulate(Total (&totals)[TOTALS], const Geometry& geometry, const 
         for (int which = 0; which < TOTALS; ++which) {
             Total lifted[UNROLL];
 #pragma unroll
-            for (int u = 0; u < UNROLL; ++u)
-                lifted[u] = first + u * lanes < count ? lift(values[u], which) : identity();
+            for (int u = 0; u < UNROLL; ++u) {
+                Index i = first + u * lanes;
+                lifted[u] = i < count ? lift(values[u], which, head + i * (WIDTH / TOTALS)) : identity();
+            }
             totals[which] = Combine{}(totals[which], reduce_tree<UNROLL>(lifted, Combine{}));
         }
     }
@@ -88,9 +84,9 @@ NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ x
     else reduce_along_y<THREADS>(totals, Combine{});
 
     if (exists && (ALONG_ROWS ? threadIdx.x : threadIdx.y) == 0) {
-        Pack<decltype(finish(identity())), TOTALS> results;
+        Pack<decltype(finish(identity(), {})), TOTALS> results;
 #pragma unroll
-        for (int i = 0; i < TOTALS; ++i) results.at[i] = finish(totals[i]);
+        for (int i = 0; i < TOTALS; ++i) results.at[i] = finish(totals[i], geometry.divisor);
         store(out, offsets.of[0] + blockIdx.y * geometry.share_stride, results);
     }
 }

@@ -1,11 +1,12 @@
-"""Reductions along axes: a few C++ expressions each, on one generated kernel."""
+"""Plans for reductions along any axes."""
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from typing import NamedTuple
 
 from lanewise.kernels.gpu.geometry import (
     ACCESS_BYTES,
+    SMALL,
     Axis,
     View,
     can_pack,
@@ -15,6 +16,7 @@ from lanewise.kernels.gpu.geometry import (
     index_type,
     pack_axes,
     pack_integers,
+    padded,
     power_of_two,
     shared_axes,
     simplify,
@@ -27,41 +29,17 @@ from lanewise.kernels.gpu.plans import (
     PlannedKernel,
     TwoPasses,
     instantiate,
-    work_dtype,
 )
+from lanewise.kernels.gpu.reducers import REDUCERS, Reducer, Request
+from lanewise.kernels.gpu.short_rows import short_rows
 from lanewise.plugin_api import KernelConstruction
 from lanewise.plugin_api.dtypes import DType
-
-
-class Reducer(NamedTuple):
-    """A reduction in C++. `Total` is the running total's type, and `Result` the output's.
-
-    `lift` makes a total of the element `x`, `combine` merges the totals `a` and `b` in any order,
-    and `finish` makes the result of `total`.
-    """
-
-    name: str
-    identity: str
-    combine: str
-    lift: str = "widen(convert<Result>(x))"
-    finish: str = "convert<Result>(total)"
-    total_dtype: Callable[[DType], DType] = work_dtype
-    """From the output's dtype."""
-
-
-SUM = Reducer("sum", "Total{}", "add(a, b)")
-
-REDUCERS = {
-    "Sum": SUM,
-    "Min": Reducer("min", "highest<Total>()", "minimum(a, b)"),
-    "Max": Reducer("max", "lowest<Total>()", "maximum(a, b)"),
-}
 
 _THREADS = 256
 _WARP = 32
 _BYTES_PER_STEP = 64
 _MAX_UNROLL = 8
-_MAX_TOTAL_BYTES = 32
+_MAX_TOTAL_BYTES = 64
 _SHORTEST_RAGGED_ROW_IN_PACKS = 8
 
 # A step is one round of a thread's loop. Rounding errors grow with the steps, so they are capped.
@@ -73,11 +51,16 @@ _STEPS_WORTH_A_LAUNCH = 16
 class Reduce(PlannedKernel):
     def __init__(self, construction: KernelConstruction) -> None:
         super().__init__()
-        self._reducer = REDUCERS[construction.op_name]
+        self._make_reducer = REDUCERS[construction.op_name]
         self._axes = construction.attr("axes")
+        has_correction = construction.has_attr("correction")
+        self._correction = construction.attr("correction") if has_correction else 0.0
 
     def plan(self, out: View, *inputs: View) -> Plan:
-        return plan_reduction(self._reducer, out.dtype, inputs[0], self._axes)
+        (x,) = inputs
+        count = math.prod(x.shape[axis] for axis in self._axes)
+        reducer = self._make_reducer(Request(x.dtype, out.dtype, count, self._correction))
+        return plan_reduction(reducer, out.dtype, x, self._axes)
 
 
 KERNELS = dict.fromkeys(REDUCERS, Reduce)
@@ -97,16 +80,42 @@ class _Walk(NamedTuple):
 
 def plan_reduction(reducer: Reducer, dtype: DType, x: View, axes: Collection[int]) -> Plan:
     """Plan to reduce `axes` of `x` into a contiguous output of `dtype`."""
-    total = reducer.total_dtype(dtype)
-    shape = tuple(1 if axis in axes else size for axis, size in enumerate(x.shape))
-    walk = _choose_walk(View.contiguous(dtype, shape), x, axes, total)
-    shares = _count_shares(walk)
-    if shares == 1:
+    walk = _choose_walk(dtype, x, axes, reducer.total)
+    is_in_order = walk.kept[0].strides[0] == dtype.itemsize and len(walk.reduced) == 1
+    if is_in_order and (short := short_rows(x, walk.reduced[0], walk.kept)):
+        macros = _macros(reducer, x.dtype, dtype) | short.macros
+        kernel = instantiate("reductions_short.cu", f"{reducer.name}_short_rows", **macros)
+        return short.launch(kernel, reducer.pack_divisor())
+    outputs = count_of(walk.kept) * (1 if walk.along_rows else walk.width)
+    # Side by side, rows would lose their positions.
+    folded = None if "position" in reducer.lift else _side_by_side(x, walk)
+    if folded is None and _count_shares(walk) == 1:
         return _launch(reducer, walk, x.dtype, dtype)
-    partials = View.contiguous(total, (shares, math.prod(shape)))
-    walk = _choose_walk(View.contiguous(total, shape), x, axes, total)
-    first = _launch(reducer._replace(finish="total"), walk, x.dtype, dtype, partials)
+    walk = _choose_walk(reducer.total, folded or x, [0] if folded else axes, reducer.total)
+    shares = View.contiguous(
+        reducer.total, (_count_shares(walk), folded.shape[1] if folded else outputs)
+    )
+    first = _launch(reducer._replace(finish="total"), walk, x.dtype, dtype, shares)
+    partials = View.contiguous(reducer.total, (math.prod(shares.shape) // outputs, outputs))
     return TwoPasses(first, partials, plan_merge(reducer, dtype, partials))
+
+
+def _side_by_side(x: View, walk: _Walk) -> View | None:
+    """Return a tall matrix of a few columns as one with fewer rows, of whole packs."""
+    if walk.along_rows or walk.width > 1 or len(walk.kept) > 1 or len(walk.reduced) > 1:
+        return None
+    (columns,), (rows,), size = walk.kept, walk.reduced, x.dtype.itemsize
+    together = ACCESS_BYTES // math.gcd(columns.size * size, ACCESS_BYTES)
+    is_dense = columns.strides[1] == size and rows.strides[0] == columns.size * size
+    if (
+        is_dense
+        and x.is_aligned
+        and together > 1
+        and rows.size % together == 0
+        and rows.size > SMALL
+    ):
+        return View.contiguous(x.dtype, (rows.size // together, columns.size * together))
+    return None
 
 
 def plan_merge(reducer: Reducer, dtype: DType, partials: View) -> Plan:
@@ -114,10 +123,14 @@ def plan_merge(reducer: Reducer, dtype: DType, partials: View) -> Plan:
     return plan_reduction(reducer._replace(lift="x"), dtype, partials, [0])
 
 
-def _choose_walk(out: View, x: View, axes: Collection[int], total: DType) -> _Walk:
+def _choose_walk(dtype: DType, x: View, axes: Collection[int], total: DType) -> _Walk:
+    out = View.contiguous(dtype, tuple(1 if i in axes else n for i, n in enumerate(x.shape)))
     every = shared_axes(x.shape, out, x)
     kept = simplify((axis for i, axis in enumerate(every) if i not in axes), 2, leader=1)
     reduced = simplify((Axis(every[i].size, every[i].strides[1:]) for i in axes), 1)
+    if math.prod(x.shape) <= SMALL:
+        lanes = min(power_of_two(count_of(reduced)), _THREADS)
+        return _Walk(True, 1, 1, lanes, count_of(reduced), padded(kept), padded(reduced))
     if count_of(kept) == 1 or distance(reduced[0].strides[0]) < distance(kept[0].strides[1]):
         return _walk_rows(x, kept, reduced)
     return _walk_columns(out, x, kept, reduced, total)
@@ -125,7 +138,7 @@ def _choose_walk(out: View, x: View, axes: Collection[int], total: DType) -> _Wa
 
 def _walk_rows(x: View, kept: list[Axis], reduced: list[Axis]) -> _Walk:
     inner, *outer = reduced
-    width = ACCESS_BYTES // x.dtype.itemsize
+    width = max(ACCESS_BYTES // x.dtype.itemsize, 1)
     others = [axis.strides[-1] for axis in kept + outer]
     is_even = inner.size > 0 and inner.size % width == 0
     is_even &= can_pack(x, width, inner.strides[0], others)
@@ -144,7 +157,7 @@ def _walk_rows(x: View, kept: list[Axis], reduced: list[Axis]) -> _Walk:
 
 def _walk_columns(out: View, x: View, kept: list[Axis], reduced: list[Axis], total: DType) -> _Walk:
     inner, *outer = kept
-    width = min(ACCESS_BYTES // x.dtype.itemsize, _MAX_TOTAL_BYTES // total.itemsize)
+    width = min(max(ACCESS_BYTES // x.dtype.itemsize, 1), _MAX_TOTAL_BYTES // total.itemsize)
     others = [axis.strides[-1] for axis in outer + reduced]
     is_even = inner.size % width == 0 and inner.strides[0] == out.dtype.itemsize
     if not (is_even and can_pack(x, width, inner.strides[1], others)):
@@ -182,14 +195,8 @@ def _launch(
 ) -> Launch:
     kernel = instantiate(
         "reductions.cu",
-        f"{reducer.name}_{'rows' if walk.along_rows else 'columns'}_{dtype}",
-        IN=dtype,
-        TOTAL=reducer.total_dtype(result),
-        RESULT=result,
-        IDENTITY=reducer.identity,
-        LIFT=reducer.lift,
-        COMBINE=reducer.combine,
-        FINISH=reducer.finish,
+        f"{reducer.name}_{'rows' if walk.along_rows else 'columns'}",
+        **_macros(reducer, dtype, result),
         INDEX=index_type(count_of(walk.kept), count_of(walk.reduced)),
         KEPT_RANK=len(walk.kept),
         REDUCED_RANK=len(walk.reduced),
@@ -201,5 +208,19 @@ def _launch(
     shares, share_stride = (partials.shape[0], partials.strides[0]) if partials else (1, 0)
     across = _THREADS // walk.lanes
     block = (walk.lanes, across) if walk.along_rows else (across, walk.lanes)
-    geometry = pack_axes(walk.kept) + pack_axes(walk.reduced) + pack_integers(share_stride)
+    geometry = pack_axes(walk.kept) + pack_axes(walk.reduced)
+    geometry += pack_integers(share_stride) + reducer.pack_divisor()
     return Launch(kernel, (_count_blocks(walk), shares), block, geometry)
+
+
+def _macros(reducer: Reducer, dtype: DType, result: DType) -> dict[str, object]:
+    """Return what reducer.cuh needs."""
+    return {
+        "IN": dtype,
+        "TOTAL": reducer.total,
+        "RESULT": result,
+        "IDENTITY": reducer.identity,
+        "LIFT": reducer.lift,
+        "COMBINE": reducer.combine,
+        "FINISH": reducer.finish,
+    }

@@ -1,14 +1,16 @@
 """Write a GPU kernel once; run it on an NVIDIA card, or run the same PTX on any CPU, checked."""
 
 import importlib
+from math import e, inf, nan, pi
 from typing import TYPE_CHECKING, Any
 
-from lanewise import nn
+from lanewise import nn, random
 from lanewise.core.allocator import AllocatorStats
 from lanewise.core.device import Device
 from lanewise.core.device_names import device
 from lanewise.core.discovery import list_plugins
 from lanewise.core.dispatch import apply, intercept
+from lanewise.core.fallback import host_fallback
 from lanewise.core.launch import Kernel, RawKernel, RawModule, kernel
 from lanewise.core.library import Library, load_library
 from lanewise.core.op import Op, define_op, get_op, list_ops
@@ -17,13 +19,123 @@ from lanewise.core.platforms import configure, list_devices, list_platforms, reg
 from lanewise.core.stream import Event, Stream
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_pool import parallel_for, thread_count
+from lanewise.ops.arithmetic import (
+    abs,
+    add,
+    conj,
+    copysign,
+    divide,
+    floor_divide,
+    hypot,
+    imag,
+    multiply,
+    negative,
+    positive,
+    pow,
+    real,
+    reciprocal,
+    remainder,
+    sign,
+    signbit,
+    sqrt,
+    square,
+    subtract,
+)
+from lanewise.ops.comparison import (
+    clip,
+    equal,
+    greater,
+    greater_equal,
+    isfinite,
+    isinf,
+    isnan,
+    less,
+    less_equal,
+    maximum,
+    minimum,
+    not_equal,
+)
 from lanewise.ops.copying import astype
-from lanewise.ops.creation import asarray, empty, empty_like, full, ones, zeros, zeros_like
-from lanewise.ops.elementwise import add, exp, multiply
-from lanewise.ops.linear_algebra import matmul
-from lanewise.ops.reductions import max, min, sum
+from lanewise.ops.creation import (
+    asarray,
+    empty,
+    empty_like,
+    full,
+    full_like,
+    ones,
+    ones_like,
+    zeros,
+    zeros_like,
+)
+from lanewise.ops.cumulative import cumulative_prod, cumulative_sum, diff
+from lanewise.ops.data_types import can_cast, finfo, iinfo, isdtype, result_type
+from lanewise.ops.exchange import from_dlpack
+from lanewise.ops.exponentials import (
+    acosh,
+    asinh,
+    atanh,
+    cosh,
+    exp,
+    expm1,
+    log,
+    log1p,
+    log2,
+    log10,
+    logaddexp,
+    sinh,
+    tanh,
+)
+from lanewise.ops.gathering import take, take_along_axis
+from lanewise.ops.inspection import __array_api_version__, __array_namespace_info__
+from lanewise.ops.linear_algebra import matmul, tensordot, vecdot
+from lanewise.ops.logic import (
+    bitwise_and,
+    bitwise_invert,
+    bitwise_left_shift,
+    bitwise_or,
+    bitwise_right_shift,
+    bitwise_xor,
+    logical_and,
+    logical_not,
+    logical_or,
+    logical_xor,
+    where,
+)
+from lanewise.ops.manipulation import (
+    broadcast_arrays,
+    broadcast_shapes,
+    concat,
+    expand_dims,
+    flip,
+    moveaxis,
+    roll,
+    squeeze,
+    stack,
+    tile,
+    unstack,
+)
+from lanewise.ops.ranges import arange, eye, linspace, meshgrid, tril, triu
+from lanewise.ops.reductions import (
+    all,
+    any,
+    argmax,
+    argmin,
+    count_nonzero,
+    max,
+    mean,
+    min,
+    prod,
+    std,
+    sum,
+    var,
+)
+from lanewise.ops.rounding import ceil, floor, nextafter, round, trunc
+from lanewise.ops.searching import nonzero, repeat, searchsorted
+from lanewise.ops.sets import isin, unique_all, unique_counts, unique_inverse, unique_values
+from lanewise.ops.sorting import argsort, sort
+from lanewise.ops.trigonometry import acos, asin, atan, atan2, cos, sin, tan
 from lanewise.ops.views import broadcast_to, matrix_transpose, permute_dims, reshape
-from lanewise.plugin_api import TensorSpec, dtypes, errors, shapes
+from lanewise.plugin_api import Formula, TensorSpec, dtypes, errors, shapes
 from lanewise.plugin_api.shapes import broadcast_shape, same_shape
 
 __version__ = "0.1.0"
@@ -32,6 +144,7 @@ __version__ = "0.1.0"
 int8, int16, int32, int64, uint8, uint16, uint32, uint64 = dtypes.INTEGER
 float16, bfloat16, float32, float64 = dtypes.FLOATING
 complex64, complex128 = dtypes.COMPLEX
+newaxis = None
 
 if TYPE_CHECKING:
     from lanewise import numba_compat, sim, testing
@@ -47,6 +160,7 @@ __all__ = [
     "AllocatorStats",
     "Device",
     "Event",
+    "Formula",
     "Kernel",
     "Library",
     "Op",
@@ -55,63 +169,188 @@ __all__ = [
     "Stream",
     "Tensor",
     "TensorSpec",
+    "__array_api_version__",
+    "__array_namespace_info__",
+    "abs",
+    "acos",
+    "acosh",
     "add",
+    "all",
+    "any",
     "apply",
+    "arange",
+    "argmax",
+    "argmin",
+    "argsort",
     "asarray",
+    "asin",
+    "asinh",
     "astype",
+    "atan",
+    "atan2",
+    "atanh",
     "bfloat16",
+    "bitwise_and",
+    "bitwise_invert",
+    "bitwise_left_shift",
+    "bitwise_or",
+    "bitwise_right_shift",
+    "bitwise_xor",
     "bool",
+    "broadcast_arrays",
     "broadcast_shape",
+    "broadcast_shapes",
     "broadcast_to",
+    "can_cast",
+    "ceil",
+    "clip",
     "complex64",
     "complex128",
+    "concat",
     "configure",
+    "conj",
+    "copysign",
+    "cos",
+    "cosh",
+    "count_nonzero",
+    "cumulative_prod",
+    "cumulative_sum",
     "define_op",
     "device",
+    "diff",
+    "divide",
     "dtypes",
+    "e",
     "empty",
     "empty_like",
+    "equal",
     "errors",
     "exp",
+    "expand_dims",
+    "expm1",
+    "eye",
+    "finfo",
+    "flip",
     "float16",
     "float32",
     "float64",
+    "floor",
+    "floor_divide",
+    "from_dlpack",
     "full",
+    "full_like",
     "get_op",
+    "greater",
+    "greater_equal",
+    "host_fallback",
+    "hypot",
+    "iinfo",
+    "imag",
+    "inf",
     "int8",
     "int16",
     "int32",
     "int64",
     "intercept",
+    "isdtype",
+    "isfinite",
+    "isin",
+    "isinf",
+    "isnan",
     "kernel",
+    "less",
+    "less_equal",
+    "linspace",
     "list_devices",
     "list_ops",
     "list_platforms",
     "list_plugins",
     "load_library",
+    "log",
+    "log1p",
+    "log2",
+    "log10",
+    "logaddexp",
+    "logical_and",
+    "logical_not",
+    "logical_or",
+    "logical_xor",
     "matmul",
     "matrix_transpose",
     "max",
+    "maximum",
+    "mean",
+    "meshgrid",
     "min",
+    "minimum",
+    "moveaxis",
     "multiply",
+    "nan",
+    "negative",
+    "newaxis",
+    "nextafter",
     "nn",
+    "nonzero",
+    "not_equal",
     "numba_compat",
     "ones",
+    "ones_like",
     "parallel_for",
     "permute_dims",
+    "pi",
     "placement",
+    "positive",
+    "pow",
+    "prod",
+    "random",
+    "real",
+    "reciprocal",
     "register_platform",
+    "remainder",
+    "repeat",
     "reshape",
+    "result_type",
+    "roll",
+    "round",
     "same_shape",
+    "searchsorted",
     "shapes",
+    "sign",
+    "signbit",
     "sim",
+    "sin",
+    "sinh",
+    "sort",
+    "sqrt",
+    "square",
+    "squeeze",
+    "stack",
+    "std",
+    "subtract",
     "sum",
+    "take",
+    "take_along_axis",
+    "tan",
+    "tanh",
+    "tensordot",
     "testing",
     "thread_count",
+    "tile",
+    "tril",
+    "triu",
+    "trunc",
     "uint8",
     "uint16",
     "uint32",
     "uint64",
+    "unique_all",
+    "unique_counts",
+    "unique_inverse",
+    "unique_values",
+    "unstack",
+    "var",
+    "vecdot",
+    "where",
     "zeros",
     "zeros_like",
 ]

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from lanewise.core.device import Device
@@ -17,14 +18,31 @@ from lanewise.plugin_api.dtypes import as_dtype
 def can_wrap(array: NDArray[Any]) -> bool:
     """Say whether a tensor on the host can use the array's own memory."""
     flags = array.flags
-    return flags.c_contiguous and flags.aligned and flags.writeable and array.dtype.isnative
+    return (
+        flags.writeable
+        and array.dtype.isnative
+        and (flags.aligned if flags.c_contiguous else is_whole_elements_apart(array))
+    )
 
 
 def wrap(array: NDArray[Any], device: Device) -> Tensor:
     """Return a tensor on a `host_memory` device that shares an array that `can_wrap` accepts."""
-    storage = ArrayStorage(device, array.view())
+    strides = None if array.flags.c_contiguous else array.strides
+    layout = layout_of(device, as_dtype(array.dtype), array.shape, strides)
+    if layout.is_contiguous:
+        span, low = array.view(), 0
+    else:
+        low, high = layout.extent()
+        lowest = array[tuple(slice(-1, None) if step < 0 else slice(1) for step in array.strides)]
+        span = as_strided(lowest.reshape(1).view(np.uint8), (high - low,), (1,))
+    storage = ArrayStorage(device, span)
     storage.exported = True
-    return Tensor(layout_of(device, as_dtype(array.dtype), array.shape), storage)
+    return Tensor(layout, storage, -low)
+
+
+def is_whole_elements_apart(array: NDArray[Any]) -> bool:
+    """Say whether kernels can address an array: a field of a record array may lie between."""
+    return array.flags.aligned and not any(step % array.itemsize for step in array.strides)
 
 
 def upload(array: NDArray[Any], device: Device, stream: Stream | None = None) -> Tensor:

@@ -38,6 +38,7 @@ class Device:
         self.name = f"{LOCAL_TASK}/device:{platform.name.upper()}:{ordinal}"
         self.simulated = platform.simulated
         self.host_memory = platform.host_memory
+        self.dlpack_type = platform.dlpack_device_type
         self.code_formats = tuple(platform.code_formats)
         declared = platform.dtypes
         self.dtypes = dtypes.ALL if declared is None else tuple(map(dtypes.as_dtype, declared))

@@ -18,6 +18,7 @@ from lanewise.plugin_api.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NotFoundError,
     OutOfRangeError,
 )
 
@@ -68,6 +69,13 @@ class Context:
             )
         return self.inputs[index]
 
+    def attr(self, name: str) -> Any:
+        attrs = self._plan.attrs
+        if name not in attrs:
+            known = ", ".join(attrs) or "none"
+            raise NotFoundError(f"{self._plan.name} has no attribute {name!r}; it has: {known}")
+        return attrs[name]
+
     def output_dtype(self, index: int) -> dtypes.DType:
         return self._output(index).spec.dtype
 
@@ -84,7 +92,7 @@ class Context:
         if isinstance(value, np.ndarray | np.generic) and output.device.host_memory:
             array = np.asarray(value)
             # An array that does not own its memory may be a view of an input.
-            is_own = array.base is None and can_wrap(array)
+            is_own = array.base is None and array.flags.c_contiguous and can_wrap(array)
             is_own = is_own and not any(array is tensor._array for tensor in self.inputs)
             value = wrap(array, output.device) if is_own else upload(array, output.device)
         if not isinstance(value, Tensor) or value.device is not output.device:

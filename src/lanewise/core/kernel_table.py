@@ -4,7 +4,7 @@ import contextlib
 import inspect
 import re
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,14 @@ from lanewise.plugin_api.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
     InvalidArgumentError,
+    NoKernelError,
     NotFoundError,
 )
 
 ANY_DEVICE = "DEFAULT"
+DECOMPOSITION = "decomposition"
+"""The label that runs an op's decomposition, even where there is a kernel."""
+
 _TARGET = re.compile(r"[A-Za-z][A-Za-z_]*")
 
 
@@ -30,10 +34,11 @@ class KernelDef:
 
     implementation: Any
     target: str
-    constraints: Mapping[str, frozenset[dtypes.DType]]
-    priority: int
-    label: str
-    host_memory: frozenset[str]
+    constraints: Mapping[str, frozenset[dtypes.DType]] = field(default_factory=dict)
+    priority: int = 0
+    label: str = ""
+    host_memory: frozenset[str] = frozenset()
+    contiguous: bool = False
 
     def __str__(self) -> str:
         limits = [f"{name} in [{dtypes.names(kinds)}]" for name, kinds in self.constraints.items()]
@@ -57,12 +62,17 @@ class KernelDef:
         )
 
 
+formula_kernels: dict[str, KernelDef] = {}
+"""By target, the kernels that serve every op with a formula."""
+
+
 class Construction:
     """See `lanewise.plugin_api.KernelConstruction`."""
 
     def __init__(self, definition: OpDef, device: Device, attrs: Mapping[str, Any]) -> None:
         self.op_name = definition.name
         self.device = device
+        self.formula = definition.formula
         self._definition = definition
         self._attrs: Mapping[str, Any] | None = attrs
 
@@ -89,6 +99,7 @@ class KernelTable:
     def __init__(self, definition: OpDef) -> None:
         self._definition = definition
         self.registered: list[KernelDef] = []
+        self.decomposition: KernelDef | None = None
         self._constructed: dict[Hashable, Any] = {}
         self._lock = fork_safe_lock()
 
@@ -99,21 +110,12 @@ class KernelTable:
         priority: int,
         label: str,
         host_memory: Sequence[str],
+        contiguous: bool,
         constraints: Mapping[str, Any],
     ) -> KernelDef:
         """Check and register a kernel."""
         op = self._definition
-        if not isinstance(target, str) or not _TARGET.fullmatch(target):
-            raise InvalidArgumentError(
-                f"{op.name}: a kernel's target is a device type or a platform, such as 'GPU' or "
-                f"'cuda'; got {target!r}"
-            )
-        is_class = inspect.isclass(implementation)
-        if not callable(getattr(implementation, "compute", None) if is_class else implementation):
-            raise ArgumentTypeError(
-                f"{op.name}: a kernel is a function of ctx or a class with 'compute'; "
-                f"got {implementation!r}"
-            )
+        check_kernel(op.name, implementation, target)
         on_host = frozenset(_as_tuple(host_memory))
         for name in on_host - {argument.name for argument in op.inputs + op.outputs}:
             raise InvalidArgumentError(f"{op.name}: host_memory names no input or output: {name!r}")
@@ -124,7 +126,9 @@ class KernelTable:
             name: frozenset(map(dtypes.as_dtype, _as_tuple(value)))
             for name, value in constraints.items()
         }
-        kernel = KernelDef(implementation, target.upper(), kinds, priority, label, on_host)
+        kernel = KernelDef(
+            implementation, target.upper(), kinds, priority, label, on_host, contiguous
+        )
         for other in self.registered:
             if kernel.ties_with(other):
                 raise AlreadyExistsError(
@@ -137,12 +141,22 @@ class KernelTable:
     def find(
         self, platform: str | None, device_type: str, attrs: Mapping[str, Any], label: str
     ) -> KernelDef | None:
-        """Return the kernel of highest priority; at equal priority, the platform's own."""
+        """Return the device's kernel, else its formula kernel, a default or the decomposition.
+
+        Among a device's kernels the highest priority wins, and then the platform's own.
+        """
         usable = [k for k in self.registered if k.label == label and not k.mismatches(attrs)]
         own = platform and platform.upper()
-        matching = [kernel for kernel in usable if kernel.target in (own, device_type)]
-        matching = matching or [kernel for kernel in usable if kernel.target == ANY_DEVICE]
-        return max(matching, key=lambda k: (k.priority, k.target == own), default=None)
+        by_formula = (
+            list(formula_kernels.values()) if self._definition.formula and not label else []
+        )
+        matching = (
+            [kernel for kernel in usable if kernel.target in (own, device_type)]
+            or [kernel for kernel in by_formula if kernel.target in (own, device_type)]
+            or [kernel for kernel in usable if kernel.target == ANY_DEVICE]
+        )
+        last_resort = self.decomposition if label in ("", DECOMPOSITION) else None
+        return max(matching, key=lambda k: (k.priority, k.target == own), default=last_resort)
 
     def select(self, device: Device, attrs: Mapping[str, Any], label: str) -> KernelDef:
         """As `find`, but raise an error that lists the kernels there are."""
@@ -156,8 +170,13 @@ class KernelTable:
         for kernel in self.registered:
             wrong = kernel.mismatches(attrs)
             lines.append(f"  {kernel}" + (f" ({', '.join(wrong)} does not match)" if wrong else ""))
-        lines.append(f"Move or convert the inputs, or add one with @op.kernel({device.type!r}).")
-        raise NotFoundError("\n".join(lines))
+        if op.formula:
+            lines += [f"  {target}, from its formula" for target in formula_kernels]
+        lines.append(
+            f"Move or convert the inputs, add one with @op.kernel({device.type!r}), or allow "
+            "lw.host_fallback()."
+        )
+        raise NoKernelError("\n".join(lines))
 
     def compute_callback(
         self, kernel: KernelDef, device: Device, attrs: Mapping[str, Any]
@@ -178,6 +197,21 @@ class KernelTable:
         with self._lock, contextlib.ExitStack() as closing:
             while self._constructed:
                 closing.callback(_close, self._constructed.popitem()[1])
+
+
+def check_kernel(what: str, implementation: Any, target: str) -> None:
+    """Refuse what is no kernel, or no target."""
+    if not isinstance(target, str) or not _TARGET.fullmatch(target):
+        raise InvalidArgumentError(
+            f"{what}: a kernel's target is a device type or a platform, such as 'GPU' or "
+            f"'cuda'; got {target!r}"
+        )
+    is_class = inspect.isclass(implementation)
+    if not callable(getattr(implementation, "compute", None) if is_class else implementation):
+        raise ArgumentTypeError(
+            f"{what}: a kernel is a function of ctx or a class with 'compute'; "
+            f"got {implementation!r}"
+        )
 
 
 def freeze(value: Any) -> Any:

@@ -6,7 +6,11 @@ import operator
 from typing import TYPE_CHECKING, Any
 
 from lanewise.plugin_api.dtypes import DType, names
-from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+from lanewise.plugin_api.errors import (
+    ArgumentTypeError,
+    InvalidArgumentError,
+    UnsupportedDTypeError,
+)
 
 if TYPE_CHECKING:
     from lanewise.core.device import Device
@@ -54,11 +58,11 @@ def layout_of(
 ) -> Layout:
     """Return the layout for a checked shape; without strides, the contiguous one."""
     dense = contiguous_strides(shape, dtype.itemsize)
+    if dtype not in device.dtypes:
+        raise UnsupportedDTypeError(
+            f"{device} has no {dtype} tensors; convert to one of {names(device.dtypes)}"
+        )
     if strides is None:
-        if dtype not in device.dtypes:
-            raise ArgumentTypeError(
-                f"{device} has no {dtype} tensors; convert to one of {names(device.dtypes)}"
-            )
         return Layout(device, dtype, shape, dense, is_contiguous=True)
     if 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
         return layout_of(device, dtype, shape)
@@ -77,7 +81,8 @@ def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]
 def as_integers(values: Any, what: str) -> tuple[int, ...]:
     """Read an integer or a sequence of integers."""
     try:
-        items = values if hasattr(values, "__len__") else (values,)
+        is_many = hasattr(values, "__len__") and getattr(values, "ndim", 1)
+        items = values if is_many else (values,)
         return tuple(map(operator.index, items))
     except TypeError:
         raise ArgumentTypeError(f"{what} must be one or more integers; got {values!r}") from None

@@ -9,19 +9,28 @@ from typing import Any, TypeVar
 import numpy as np
 
 from lanewise.core.copies import upload
+from lanewise.core.decomposition import as_kernel
 from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.discovery import load_plugins
 from lanewise.core.dispatch import Attrs, apply
+from lanewise.core.fallback import run_or_fall_back
 from lanewise.core.kernel_context import EXPIRED, Context
-from lanewise.core.kernel_table import KernelTable, freeze
+from lanewise.core.kernel_table import (
+    ANY_DEVICE,
+    KernelDef,
+    KernelTable,
+    check_kernel,
+    formula_kernels,
+    freeze,
+)
 from lanewise.core.placement import choose_device, move_input
 from lanewise.core.plan import Plan, make_plan
 from lanewise.core.platforms import platform_types
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
 from lanewise.core.transaction import current_transaction, in_transaction, registration_lock
-from lanewise.plugin_api import OpDef, TensorSpec
+from lanewise.plugin_api import Formula, OpDef, TensorSpec
 from lanewise.plugin_api.errors import (
     AlreadyExistsError,
     ArgumentTypeError,
@@ -50,6 +59,7 @@ class Op:
         self.definition = definition
         self.module = module
         self.gradient_function: Callable[..., Any] | None = None
+        self.decomposition_function: Callable[..., Any] | None = None
         self._kernels = KernelTable(definition)
         self._plans: dict[Hashable, Plan] = {}
         self._input_count = _flat_count(definition.inputs)
@@ -76,20 +86,22 @@ class Op:
         priority: int = 0,
         label: str = "",
         host_memory: Sequence[str] = (),
+        contiguous: bool = False,
         **constraints: Any,
     ) -> Callable[[_Decorated], _Decorated]:
         """Return a decorator that registers a kernel: a class with `compute`, or a function.
 
         `target` is a device type, a platform, or "DEFAULT" for devices with no kernel of their
         own. `constraints` limit type attributes to a dtype or a list of them. The inputs and
-        outputs named in `host_memory` are on `cpu`. The highest priority wins.
+        outputs named in `host_memory` are on `cpu`. With `contiguous`, the kernel gets copies of
+        strided inputs, and what it writes to them is copied back. The highest priority wins.
         """
 
         def register(implementation: _Decorated) -> _Decorated:
             table = self._kernels
             with registration_lock:
                 kernel = table.add(
-                    implementation, target, priority, label, host_memory, constraints
+                    implementation, target, priority, label, host_memory, contiguous, constraints
                 )
                 self._plans = {}
 
@@ -104,6 +116,27 @@ class Op:
 
         return register
 
+    def decomposition(self, function: _Decorated) -> _Decorated:
+        """Register `function(*inputs, **attrs)`, which computes the outputs by other ops.
+
+        It serves the devices that have no kernel, and `op(..., _kernel="decomposition")`.
+        """
+        if not callable(function):
+            raise ArgumentTypeError(f"{self.name}: a decomposition is a function; got {function!r}")
+        if self.decomposition_function is not None:
+            raise AlreadyExistsError(f"{self.name} already has a decomposition")
+
+        def install(function: Callable[..., Any] | None) -> None:
+            self.decomposition_function = function
+            self._kernels.decomposition = function and KernelDef(
+                as_kernel(self.definition, function), ANY_DEVICE
+            )
+            self._plans = {}
+
+        install(function)
+        current_transaction().undo.append(lambda: install(None))
+        return function
+
     def gradient(self, function: _Decorated) -> _Decorated:
         """Register `function(grad, out, *inputs, **attrs)`, which gives a gradient per input."""
         if not callable(function):
@@ -117,7 +150,8 @@ class Op:
     def can_run_on(self, target: Device | str, /, *, _kernel: str = "", **attrs: Any) -> bool:
         """Say whether a kernel exists for a device, a platform or a device type. None is built.
 
-        Type attributes that are left out may have any value.
+        Type attributes that are left out may have any value. A decomposition counts as a kernel,
+        although the device may lack the ops that it is made of.
         """
         types = platform_types()
         if isinstance(target, Device) or not target.replace("_", "").isalpha():
@@ -144,9 +178,13 @@ class Op:
 
     def execute(self, inputs: Sequence[Tensor], attrs: Attrs, /) -> Sequence[Tensor]:
         """Run eagerly, beneath all interceptors. Others call `lw.apply`."""
+        if state.host_fallback:
+            return run_or_fall_back(self, inputs, attrs)
         key = (state.device, freeze(attrs) if attrs else None, *map(_layout_of, inputs))
         plan = self._plans.get(key) or self._plan(key, inputs, attrs)
         if not plan.is_plain:
+            if plan.compacted:
+                return self._execute_on_copies(plan, inputs, attrs)
             inputs = _prepare(plan, inputs)
         outputs: list[Any] = [None] * len(plan.outputs)
         context = Context(plan, inputs, outputs)
@@ -163,6 +201,16 @@ class Op:
                     f"{self.name}: the kernel for {plan.device} did not produce output {name!r}; "
                     "call ctx.allocate_output or ctx.set_output"
                 )
+        return outputs
+
+    def _execute_on_copies(
+        self, plan: Plan, inputs: Sequence[Tensor], attrs: Attrs
+    ) -> Sequence[Tensor]:
+        copies = [x.contiguous() for x in inputs]
+        outputs = self.execute(copies, attrs)
+        for position in plan.compacted:
+            if position in plan.written:
+                inputs[position][...] = copies[position]
         return outputs
 
     def _plan(self, key: Hashable, inputs: Sequence[Tensor], attrs: Attrs) -> Plan:
@@ -243,9 +291,12 @@ def define_op(
     stateful: bool = False,
     deprecated: str | None = None,
     doc: str = "",
+    formula: Formula | None = None,
     replace: bool = False,
 ) -> Op:
     """Define an op from declarations such as "x: T" and "T: {float32, float64}".
+
+    With a `formula`, an elementwise op needs no kernels of its own.
 
     A taken name is an error, unless `replace` is set, as a notebook cell that runs twice needs.
     In a library or plugin, an op whose name others have taken works through its handle only.
@@ -261,6 +312,7 @@ def define_op(
         stateful=stateful,
         deprecated=deprecated,
         doc=doc,
+        formula=formula,
     )
     frame = inspect.currentframe()
     op = Op(
@@ -279,6 +331,25 @@ def define_op(
         added.ops[name] = op
     atexit.register(op.close_kernels)
     return op
+
+
+def add_formula_kernel(target: str, implementation: Any, contiguous: bool) -> None:
+    """See `lanewise.plugin_api.Registry.add_formula_kernel`."""
+    check_kernel("a formula kernel", implementation, target)
+    target = target.upper()
+
+    def forget_plans() -> None:
+        for op in _ops.values():
+            op._plans = {}
+
+    with registration_lock:
+        if target in formula_kernels:
+            raise AlreadyExistsError(f"{target} already has a formula kernel")
+        formula_kernels[target] = KernelDef(implementation, target, contiguous=contiguous)
+        forget_plans()
+    added = current_transaction()
+    added.kernels += 1
+    added.undo += [forget_plans, lambda: formula_kernels.pop(target)]
 
 
 def get_op(name: str) -> Op:

@@ -42,10 +42,13 @@ class Plan:
     name: str
     device: Device
     compute: Callable[[Any], object]
+    attrs: Mapping[str, Any]
     outputs: tuple[Output, ...]
     moves: tuple[Move, ...]
     written: tuple[int, ...]
     donated: tuple[int, ...]
+    compacted: tuple[int, ...]
+    """The inputs that the kernel gets as contiguous copies."""
     is_plain: bool
     """Whether there is nothing to move, order or count before the kernel runs."""
 
@@ -90,8 +93,12 @@ def make_plan(
         for argument, spec in zip(_spread(op.outputs, attrs), specs, strict=True)
     )
     compute = kernels.compute_callback(kernel, device, attrs)
-    is_plain = device.host_memory and not (moves or written)
-    return Plan(op.name, device, compute, outputs, moves, written, donated, is_plain)
+    strided = (position for position, layout in enumerate(layouts) if not layout.is_contiguous)
+    compacted = tuple(strided) if kernel.contiguous else ()
+    is_plain = device.host_memory and not (moves or written or compacted)
+    return Plan(
+        op.name, device, compute, attrs, outputs, moves, written, donated, compacted, is_plain
+    )
 
 
 def _place(

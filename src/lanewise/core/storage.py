@@ -1,5 +1,6 @@
 """The memory that views share, with its write version and its last use on each stream."""
 
+import contextlib
 import sys
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
@@ -15,6 +16,7 @@ from lanewise.core.device import Device
 from lanewise.core.locks import fork_safe_lock
 from lanewise.core.stream import Stream
 from lanewise.plugin_api import DeviceMemory, HostBytes
+from lanewise.plugin_api.errors import DeviceLostError, KernelFault
 
 _ordering = fork_safe_lock()
 
@@ -47,6 +49,9 @@ class Storage:
 
     exported = False
     """Whether code outside lanewise can reach the memory."""
+
+    lent = False
+    """Whether another library may have queued work on the memory."""
 
     _uses: dict[Stream, _Use] | None = None
     _version_when_claimed = -1
@@ -146,9 +151,23 @@ class PooledStorage(Storage):
         if is_finalizing():
             return
         streams: Collection[Stream] = (self.stream,) if self.stream else self._uses or ()
+        if self.lent:
+            with contextlib.suppress(DeviceLostError, KernelFault):
+                self.device.executor.synchronize_all()
         if hasattr(self, "memory"):
             self.device.executor.close_block(self.memory)
         self.device.pool.free(self._chunk, streams)
+
+
+class BorrowedStorage(Storage):
+    """Another library's memory on a device. That library may reuse it once `owner` is gone."""
+
+    def __del__(self, is_finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not is_finalizing():
+            # The device stays lost, so the next call raises what is dropped here.
+            with contextlib.suppress(DeviceLostError, KernelFault):
+                for stream in [self.stream] if self.stream else list(self._uses or ()):
+                    stream.handle.synchronize()
 
 
 class ArrayStorage(Storage):

@@ -17,6 +17,7 @@ class ThreadState(threading.local):
         self.streams: dict[Device, Stream] = {}
         self.interceptors: tuple[Interceptor, ...] = ()
         self.placement = "warn"
+        self.host_fallback = False
         self._outer: list[tuple[str, Any]] = []
 
     def push(self, setting: str, value: Any) -> None:

@@ -1,5 +1,5 @@
 """The built-in ops: their definitions and public functions. Plugins supply the kernels."""
 
-from lanewise.ops import copy_fallbacks, methods, nn, reductions
+from lanewise.ops import copy_fallbacks, methods
 
-__all__ = ["copy_fallbacks", "methods", "nn", "reductions"]
+__all__ = ["copy_fallbacks", "methods"]

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from lanewise.core.device import Device
+from lanewise.core.device_names import device as named_device
 from lanewise.core.dispatch import apply
 from lanewise.core.op import define_op
 from lanewise.core.tensor import Tensor
@@ -55,10 +57,17 @@ def contiguous(x: Tensor) -> Tensor:
     return x if x.is_contiguous else copy(x)
 
 
-def astype(x: Tensor, dtype: Any, /, *, copy: bool = True) -> Tensor:
-    """Return the elements in another dtype; with `copy=False`, `x` itself if it has that one."""
+def astype(
+    x: Tensor, dtype: Any, /, *, copy: bool = True, device: Device | str | None = None
+) -> Tensor:
+    """Return the elements in another dtype; with `copy=False`, `x` itself if nothing changes."""
     wanted = dtypes.as_dtype(dtype)
-    if require_tensor(x, "astype").dtype is wanted:
+    require_tensor(x, "astype")
+    if device is not None and (target := named_device(device)) is not x.device:
+        if wanted in x.device.dtypes:
+            return astype(x, wanted, copy=False).to(target)
+        return astype(x.to(target), wanted, copy=False)
+    if x.dtype is wanted:
         return apply(COPY, (x,))[0] if copy else x
     if x.dtype in dtypes.COMPLEX and wanted not in dtypes.COMPLEX + dtypes.BOOLEAN:
         raise ArgumentTypeError(f"converting {x.dtype} to {wanted} would drop the imaginary part")
@@ -68,7 +77,7 @@ def astype(x: Tensor, dtype: Any, /, *, copy: bool = True) -> Tensor:
 def assign(target: Tensor, source: Tensor) -> None:
     """Write `source` over `target`, as if all of it were read first."""
     source = astype(source, target.dtype, copy=False)
-    if _may_overlap(target, source):
+    if may_overlap(target, source):
         # `x[i] += y` ends by writing the view over itself.
         if source.layout is target.layout and source.address == target.address:
             return
@@ -76,11 +85,13 @@ def assign(target: Tensor, source: Tensor) -> None:
     apply(ASSIGN, (target, source))
 
 
-def _may_overlap(first: Tensor, second: Tensor) -> bool:
-    # Two storages on the host may wrap one NumPy array.
-    on_host = first.device.host_memory and second.device is first.device
-    if not (on_host or first.storage is second.storage):
-        return False
+def may_overlap(first: Tensor, second: Tensor) -> bool:
+    """Say whether two tensors may have bytes in common."""
+    if first.storage is not second.storage:
+        # Two storages may wrap one array of another library.
+        are_exported = first.storage.exported and second.storage.exported
+        if not (are_exported and first.device is second.device and first.memory.address):
+            return False
     (low, high), (other_low, other_high) = first.layout.extent(), second.layout.extent()
     distance = second.address - first.address
     return low < other_high + distance and other_low + distance < high

@@ -12,8 +12,10 @@ from lanewise.core.dispatch import Primitive, apply
 from lanewise.core.layout import checked_shape, layout_of
 from lanewise.core.tensor import Tensor, allocate
 from lanewise.ops.copying import ASSIGN, astype
+from lanewise.ops.exchange import borrow
 from lanewise.ops.operands import require_tensor
 from lanewise.ops.promotion import host_array
+from lanewise.ops.views import broadcast_to
 from lanewise.plugin_api.dtypes import DType, as_dtype
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
 
@@ -25,19 +27,22 @@ _WORD = 4
 def asarray(
     obj: Any, /, *, dtype: Any = None, device: Where = None, copy: bool | None = None
 ) -> Tensor:
-    """Return a tensor of an array, nested lists, a number or another tensor.
+    """Return a tensor of an array of any library, nested lists, a number or another tensor.
 
-    On `cpu` it shares a contiguous, writable array's memory. `copy=True` always copies, and
-    `copy=False` is an error where a copy is needed.
+    It shares the memory of a writable array that is on the device already. `copy=True` always
+    copies, and `copy=False` is an error where a copy is needed. Without a `device`, what is on a
+    GPU stays there.
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    if not isinstance(obj, Tensor | np.ndarray) and (imported := borrow(obj, copy)) is not None:
+        obj, device = imported, named_device(device) if imported.device.host_memory else device
     if isinstance(obj, Tensor):
         target = obj.device if device is None else named_device(device)
         wanted = obj.dtype if wanted is None else wanted
         if copy is False and (target is not obj.device or wanted is not obj.dtype):
             raise _needs_copy(wanted, target)
-        return astype(obj, wanted, copy=bool(copy) and target is obj.device).to(target)
-    target, array = named_device(device), host_array(obj, wanted)
+        return astype(obj, wanted, copy=bool(copy), device=target)
+    target, array = named_device(device or _home_of_items(obj)), host_array(obj, wanted)
     shares = target.host_memory and not copy and can_wrap(array)
     if copy is False and not (shares and (array is obj or array.base is not None)):
         raise _needs_copy(array.dtype, target)
@@ -51,6 +56,9 @@ def empty(shape: Any, *, dtype: Any = None, device: Where = None) -> Tensor:
 
 def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Where = None) -> Tensor:
     """Return a tensor of one number."""
+    if isinstance(fill_value, Tensor) and not fill_value.ndim:
+        one = asarray(fill_value, dtype=dtype, device=device)
+        return broadcast_to(one, shape).copy()
     if not isinstance(fill_value, int | float | complex | np.generic):
         raise ArgumentTypeError(f"a fill value is a number; got {type(fill_value).__name__}")
     value = host_array(fill_value, None if dtype is None else as_dtype(dtype))
@@ -75,6 +83,23 @@ def empty_like(x: Tensor, /, *, dtype: Any = None, device: Where = None) -> Tens
 def zeros_like(x: Tensor, /, *, dtype: Any = None, device: Where = None) -> Tensor:
     """Return contiguous zeros of x's shape; by default of its dtype and device."""
     return zeros(**_like(require_tensor(x, "zeros_like"), dtype, device))
+
+
+def ones_like(x: Tensor, /, *, dtype: Any = None, device: Where = None) -> Tensor:
+    """Return contiguous ones of x's shape; by default of its dtype and device."""
+    return ones(**_like(require_tensor(x, "ones_like"), dtype, device))
+
+
+def full_like(x: Tensor, /, fill_value: Any, *, dtype: Any = None, device: Where = None) -> Tensor:
+    """Return one number in x's shape; by default of its dtype and device."""
+    return full(fill_value=fill_value, **_like(require_tensor(x, "full_like"), dtype, device))
+
+
+def _home_of_items(obj: Any) -> Device | None:
+    """Return the device of the tensors in nested lists, judged by the first item."""
+    while isinstance(obj, list | tuple) and obj:
+        obj = obj[0]
+    return obj.device if isinstance(obj, Tensor) else None
 
 
 def _like(x: Tensor, dtype: Any, device: Where) -> dict[str, Any]:

@@ -1,82 +1,182 @@
-"""Ops that work element by element, with broadcasting."""
+"""The decorators that make an elementwise op, for every device, of one function.
 
-from typing import Any
+    @composite(INEXACT, np.tan, "tan(a)")
+    def tan(x: Tensor, /) -> Tensor:
+        "Return the tangent."
+        return sin(x) / cos(x)
+
+The decorator has the dtypes and the formula. The function gives the op its name, signature and
+docstring, and its body is the decomposition. A `primitive` has none: each device must supply it.
+"""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lanewise.core.dispatch import apply
 from lanewise.core.op import Op, define_op
 from lanewise.core.tensor import Tensor
 from lanewise.ops.copying import astype
 from lanewise.ops.creation import asarray, full
+from lanewise.ops.data_types import result_type
 from lanewise.ops.operands import require_tensor
-from lanewise.ops.promotion import PYTHON_SCALARS, inexact, promote
-from lanewise.plugin_api import shapes
+from lanewise.ops.promotion import PYTHON_SCALARS, inexact
+from lanewise.plugin_api import Formula, dtypes, shapes
 from lanewise.plugin_api.dtypes import DType, as_dtype
 from lanewise.plugin_api.errors import ArgumentTypeError
 
+Operand = Tensor | NDArray[Any] | np.generic | complex
+"""Beside a tensor, a function also takes numbers and NumPy arrays."""
+
 OPERANDS = (Tensor, np.ndarray, np.generic, *PYTHON_SCALARS)
 
-
-def _commutative(name: str, doc: str) -> Op:
-    return define_op(
-        name,
-        inputs=["x: T", "y: T"],
-        outputs=["z: T"],
-        attrs=["T: type"],
-        shape=shapes.broadcast_shape,
-        commutative=True,
-        doc=doc,
-    )
+_Function = TypeVar("_Function", bound=Callable[..., Tensor])
+_FLOAT32 = as_dtype("float32")
+_EXACT = dtypes.BOOLEAN + dtypes.INTEGER
+_HALVES = dtypes.FLOATING[:2]
 
 
-ADD = _commutative("Add", "x + y; for bool, x or y.")
-MULTIPLY = _commutative("Multiply", "x * y; for bool, x and y.")
-EXP = define_op(
-    "Exp",
-    inputs=["x: T"],
-    outputs=["y: T"],
-    attrs=["T: {floating, complex64, complex128}"],
-    shape=shapes.same_shape,
-    doc="e to the power of x.",
-)
+class Domain(NamedTuple):
+    """The dtypes that an op is declared for, and the one that each accepted dtype becomes."""
+
+    description: str
+    declaration: str
+    conversions: Mapping[DType, DType]
+
+    def convert(self, dtype: DType, function: str) -> DType:
+        """Return the dtype that the op computes in, or refuse."""
+        if dtype not in self.conversions:
+            raise ArgumentTypeError(
+                f"{function} takes {self.description}; got {dtype}. Convert it with astype"
+            )
+        return self.conversions[dtype]
+
+    def operand(self, x: Tensor, function: str) -> Tensor:
+        """Return a tensor in the dtype that the op computes in."""
+        return astype(x, self.convert(require_tensor(x, function).dtype, function), copy=False)
 
 
-def add(x1: Any, x2: Any, /) -> Tensor:
-    """Return `x1 + x2`. One of them may be a number or a NumPy array."""
-    return apply(ADD, promoted(x1, x2, "add"))[0]
+def _domain(
+    description: str,
+    declaration: str,
+    kept: tuple[DType, ...],
+    converted: Mapping[DType, DType] | None = None,
+) -> Domain:
+    return Domain(description, declaration, {**(converted or {}), **{x: x for x in kept}})
 
 
-def multiply(x1: Any, x2: Any, /) -> Tensor:
-    """Return `x1 * x2`. One of them may be a number or a NumPy array."""
-    return apply(MULTIPLY, promoted(x1, x2, "multiply"))[0]
+_AS_FLOATS = {dtype: inexact(dtype) for dtype in _EXACT}
+_INEXACT = dtypes.FLOATING + dtypes.COMPLEX
+
+ANY = _domain("any dtype", "type", dtypes.ALL)
+NUMBER = _domain("numbers", "numbertype", dtypes.INTEGER + _INEXACT)
+REAL = _domain("real numbers", "realnumbertype", dtypes.INTEGER + dtypes.FLOATING)
+ORDERED = _domain("real numbers or bool", "{realnumbertype, bool}", _EXACT + dtypes.FLOATING)
+INTEGER = _domain("integers", "integer", dtypes.INTEGER)
+BITS = _domain("integers or bool", "{integer, bool}", _EXACT)
+TRUTH = _domain("any dtype", "{bool}", (), dict.fromkeys(dtypes.ALL, as_dtype(bool)))
+FLOATING = _domain("real numbers", "floating", dtypes.FLOATING, _AS_FLOATS)
+INEXACT = _domain("numbers", "inexact", _INEXACT, _AS_FLOATS)
+QUOTIENT = _domain("numbers", "inexact", _INEXACT, dict.fromkeys(_EXACT, as_dtype(float)))
 
 
-def exp(x: Tensor, /) -> Tensor:
-    """Return e to the power of each element. Integers become floats, as in NumPy."""
-    return apply(EXP, (as_inexact(x, "exp"),))[0]
+def primitive(
+    domain: Domain, numpy: Callable[..., Any], cuda: str, **options: Any
+) -> Callable[[_Function], _Function]:
+    """Define an op that has no decomposition."""
+    return composite(domain, numpy, cuda, decomposes=False, **options)
 
 
-def as_inexact(x: Tensor, function: str) -> Tensor:
-    """Return a tensor of floats or complex numbers."""
-    return astype(x, inexact(require_tensor(x, function).dtype), copy=False)
+def composite(
+    domain: Domain,
+    numpy: Callable[..., Any],
+    cuda: str,
+    *,
+    result: str = "T",
+    commutative: bool = False,
+    decomposes: bool = True,
+    widens: bool = True,
+) -> Callable[[_Function], _Function]:
+    """Define an op of inputs of one dtype. Unless told, its decomposition gets no 16-bit floats."""
 
-
-def promoted(first: Any, second: Any, function: str) -> tuple[Tensor, Tensor]:
-    """Return two operands as tensors of their common dtype."""
-    if type(first) is Tensor is type(second) and first.layout.dtype is second.layout.dtype:
-        return first, second
-    tensor, other = (first, second) if isinstance(first, Tensor) else (second, first)
-    require_tensor(tensor, function)
-    if not isinstance(other, OPERANDS):
-        raise ArgumentTypeError(
-            f"{function} takes tensors, numbers and NumPy arrays; got {type(other).__name__}"
+    def define(function: _Function) -> _Function:
+        name, code = function.__name__.lstrip("_"), function.__code__
+        inputs = code.co_varnames[: code.co_argcount]
+        op = define_op(
+            name.title().replace("_", ""),
+            inputs=[f"{argument}: T" for argument in inputs],
+            outputs=[f"out: {result}"],
+            attrs=[f"T: {domain.declaration}"],
+            shape=shapes.broadcast_shape,
+            commutative=commutative,
+            doc=function.__doc__ or "",
+            formula=Formula(numpy, cuda),
         )
-    if hasattr(other, "dtype"):
-        dtype = promote(tensor.dtype, as_dtype(other.dtype))
-    else:
-        dtype = promote(tensor.dtype, next(t for t in PYTHON_SCALARS if isinstance(other, t)))
-    return as_operand(first, dtype, tensor), as_operand(second, dtype, tensor)
+        if decomposes:
+            op.decomposition(in_float32(function) if widens else function)
+        caller = {1: _unary, 2: _binary}.get(len(inputs), _variadic)(op, domain, name)
+        return cast(_Function, functools.wraps(function)(caller))
+
+    return define
+
+
+def _unary(op: Op, domain: Domain, name: str) -> Callable[..., Tensor]:
+    conversions = domain.conversions
+
+    def call(x: Tensor, /) -> Tensor:
+        if type(x) is not Tensor or conversions.get(x.layout.dtype) is not x.layout.dtype:
+            x = domain.operand(x, name)
+        return apply(op, (x,))[0]
+
+    return call
+
+
+def _binary(op: Op, domain: Domain, name: str) -> Callable[..., Tensor]:
+    conversions = domain.conversions
+
+    def call(x1: Any, x2: Any, /) -> Tensor:
+        if type(x1) is Tensor is type(x2):
+            dtype = x1.layout.dtype
+            if dtype is x2.layout.dtype is conversions.get(dtype):
+                return apply(op, (x1, x2))[0]
+        return apply(op, promoted(name, x1, x2, domain=domain))[0]
+
+    return call
+
+
+def _variadic(op: Op, domain: Domain, name: str) -> Callable[..., Tensor]:
+    return lambda *operands: apply(op, promoted(name, *operands, domain=domain))[0]
+
+
+def in_float32(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
+    """Return a decomposition that computes 16-bit floats in float32, and rounds once."""
+
+    def widened(*inputs: Tensor, **attrs: Any) -> Tensor:
+        dtype = inputs[0].dtype
+        if dtype not in _HALVES:
+            return function(*inputs, **attrs)
+        result = function(
+            *(astype(x, _FLOAT32) if x.dtype is dtype else x for x in inputs), **attrs
+        )
+        return astype(result, dtype) if result.dtype is _FLOAT32 else result
+
+    return widened
+
+
+def promoted(function: str, *operands: Any, domain: Domain = ANY) -> list[Tensor]:
+    """Return operands, of which one at least is a tensor, as tensors of their common dtype."""
+    tensor = next((x for x in operands if isinstance(x, Tensor)), operands[0])
+    require_tensor(tensor, function)
+    for other in operands:
+        if not isinstance(other, OPERANDS):
+            raise ArgumentTypeError(
+                f"{function} takes tensors, numbers and NumPy arrays; got {type(other).__name__}"
+            )
+    dtype = domain.convert(result_type(*operands), function)
+    return [as_operand(value, dtype, tensor) for value in operands]
 
 
 def as_operand(value: Any, dtype: DType, beside: Tensor) -> Tensor:

@@ -1,20 +1,30 @@
 """Gives `Tensor` its operators, and the methods that run ops."""
 
+import sys
 from collections.abc import Callable, Iterator
+from types import ModuleType
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
 from lanewise.core.tensor import Tensor
-from lanewise.ops import copying, elementwise, linear_algebra, transfer, views
-from lanewise.ops.promotion import promote
+from lanewise.ops import (
+    arithmetic,
+    comparison,
+    copying,
+    exchange,
+    indexing,
+    linear_algebra,
+    logic,
+    printing,
+    transfer,
+    views,
+)
+from lanewise.ops.elementwise import OPERANDS
+from lanewise.ops.inspection import API_VERSIONS
 from lanewise.plugin_api import dtypes, shapes
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
 
 Binary = Callable[[Any, Any], Tensor]
 
-_LARGEST_PRINTED = 1000
 _KINDS = (dtypes.BOOLEAN, dtypes.INTEGER, dtypes.FLOATING, dtypes.COMPLEX)
 
 
@@ -22,16 +32,29 @@ def _kind(dtype: dtypes.DType) -> int:
     return next(rank for rank, kind in enumerate(_KINDS) if dtype in kind)
 
 
+def _forward(function: Binary) -> Binary:
+    def forward(x: Tensor, other: Any, /) -> Any:
+        return function(x, other) if isinstance(other, OPERANDS) else NotImplemented
+
+    return forward
+
+
+def _comparing(function: Binary) -> Binary:
+    def compare(x: Tensor, other: Any, /) -> Any:
+        # Python would answer for a list by identity, and so be wrong in silence.
+        is_operand = isinstance(other, (*OPERANDS, list, tuple))
+        return function(x, other) if is_operand else NotImplemented
+
+    return compare
+
+
 def _operators(name: str, function: Binary) -> dict[str, Any]:
-    def forward(x: Tensor, other: Any) -> Any:
-        return function(x, other) if isinstance(other, elementwise.OPERANDS) else NotImplemented
+    def reflected(x: Tensor, other: Any, /) -> Any:
+        return function(other, x) if isinstance(other, OPERANDS) else NotImplemented
 
-    def reflected(x: Tensor, other: Any) -> Any:
-        return function(other, x) if isinstance(other, elementwise.OPERANDS) else NotImplemented
-
-    def in_place(x: Tensor, other: Any) -> Tensor:
+    def in_place(x: Tensor, other: Any, /) -> Tensor:
         result = function(x, other)
-        if _kind(promote(x.dtype, result.dtype)) > _kind(x.dtype):
+        if _kind(result.dtype) > _kind(x.dtype):
             raise ArgumentTypeError(
                 f"the {result.dtype} result cannot be written into a tensor of {x.dtype}; "
                 "assign it to a new name, or convert with astype"
@@ -41,11 +64,7 @@ def _operators(name: str, function: Binary) -> dict[str, Any]:
         copying.assign(x, result)
         return x
 
-    return {f"__{name}__": forward, f"__r{name}__": reflected, f"__i{name}__": in_place}
-
-
-def _setitem(x: Tensor, key: Any, value: Any) -> None:
-    copying.assign(views.index(x, key), elementwise.as_operand(value, x.dtype, x))
+    return {f"__{name}__": _forward(function), f"__r{name}__": reflected, f"__i{name}__": in_place}
 
 
 def _reshape(x: Tensor, *shape: Any) -> Tensor:
@@ -63,59 +82,98 @@ def _item(x: Tensor) -> Any:
     """Wait, and return the one element as a Python number."""
     if x.size != 1:
         raise InvalidArgumentError(f"a tensor of shape {x.shape} is not one number")
-    return x.numpy().item()
+    return (x.host_view() if x.device.host_memory else x.numpy()).item()
+
+
+def _tolist(x: Tensor) -> Any:
+    """Wait, and return the elements as nested lists of Python numbers."""
+    return x.numpy().tolist()
+
+
+def _index(x: Tensor, /) -> int:
+    if x.ndim or x.dtype not in dtypes.INTEGER:
+        raise ArgumentTypeError(f"a tensor of {x.dtype} and shape {x.shape} is not one integer")
+    return int(_item(x))
+
+
+def _format(x: Tensor, specification: str, /) -> str:
+    return format(_item(x), specification) if specification else str(x)
 
 
 def _iterate(x: Tensor) -> Iterator[Tensor]:
     return (x[position] for position in range(len(x)))
 
 
-def _array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
-    if not x.device.host_memory:
-        raise ArgumentTypeError(f"NumPy cannot read a tensor on {x.device}; copy it with .numpy()")
-    return np.array(x.numpy(), dtype, copy=copy)
+def _contains(x: Tensor, value: Any, /) -> bool:
+    return bool(_namespace(x).any(x == value))
 
 
-def _repr(x: Tensor) -> str:
-    facts = f"shape={x.shape}, dtype={x.dtype}, device='{x.device}'"
-    # A debugger prints tensors, and must not wait for a device or take a fault from the program.
-    if not x.device.host_memory or x.size > _LARGEST_PRINTED:
-        return f"Tensor({facts})"
-    values = np.array2string(x.host_view(), separator=", ", prefix="Tensor(")
-    return f"Tensor({values}, {facts})"
-
-
-def _refuse_comparison(x: Tensor, other: Any) -> Any:
-    if not isinstance(other, elementwise.OPERANDS):
-        return NotImplemented
-    raise ArgumentTypeError("tensors have no == or !=; compare .numpy(), or use `is`")
+def _namespace(x: Tensor, /, *, api_version: str | None = None) -> ModuleType:
+    """Return `lanewise`, which is an Array API namespace."""
+    if api_version not in (None, *API_VERSIONS):
+        raise InvalidArgumentError(
+            f"Array API version {api_version!r} is not one of {', '.join(API_VERSIONS)}"
+        )
+    return sys.modules["lanewise"]
 
 
 _MEMBERS: dict[str, Any] = {
     "to": transfer.to,
+    "to_device": transfer.to_device,
     "numpy": transfer.numpy,
     "item": _item,
+    "tolist": _tolist,
     "astype": copying.astype,
+    "view": views.reinterpret,
     "copy": copying.copy,
     "contiguous": copying.contiguous,
     "reshape": _reshape,
     "T": property(_transposed),
     "mT": property(views.matrix_transpose),
-    "__getitem__": views.index,
-    "__setitem__": _setitem,
+    "real": property(arithmetic.real),
+    "imag": property(arithmetic.imag),
+    "__getitem__": indexing.getitem,
+    "__setitem__": indexing.setitem,
     "__iter__": _iterate,
-    "__array__": _array,
-    "__repr__": _repr,
+    "__contains__": _contains,
+    "__array__": exchange.to_array,
+    "__array_namespace__": _namespace,
+    "__cuda_array_interface__": property(exchange.cuda_array_interface),
+    "__dlpack__": exchange.to_dlpack,
+    "__dlpack_device__": exchange.dlpack_device,
+    "__copy__": copying.copy,
+    "__deepcopy__": lambda x, memo: copying.copy(x),
+    "__repr__": printing.represent,
+    "__format__": _format,
     "__bool__": lambda x: bool(_item(x)),
+    "__index__": _index,
     "__int__": lambda x: int(_item(x)),
     "__float__": lambda x: float(_item(x)),
     "__complex__": lambda x: complex(_item(x)),
-    # Comparing by identity would give a wrong answer in silence.
-    "__eq__": _refuse_comparison,
+    "__abs__": arithmetic.abs,
+    "__neg__": arithmetic.negative,
+    "__pos__": arithmetic.positive,
+    "__invert__": logic.bitwise_invert,
+    "__eq__": _comparing(comparison.equal),
+    "__ne__": _comparing(comparison.not_equal),
+    "__lt__": _forward(comparison.less),
+    "__le__": _forward(comparison.less_equal),
+    "__gt__": _forward(comparison.greater),
+    "__ge__": _forward(comparison.greater_equal),
     "__hash__": None,
-    **_operators("add", elementwise.add),
-    **_operators("mul", elementwise.multiply),
+    **_operators("add", arithmetic.add),
+    **_operators("sub", arithmetic.subtract),
+    **_operators("mul", arithmetic.multiply),
+    **_operators("truediv", arithmetic.divide),
+    **_operators("floordiv", arithmetic.floor_divide),
+    **_operators("mod", arithmetic.remainder),
+    **_operators("pow", arithmetic.pow),
     **_operators("matmul", linear_algebra.matmul),
+    **_operators("and", logic.bitwise_and),
+    **_operators("or", logic.bitwise_or),
+    **_operators("xor", logic.bitwise_xor),
+    **_operators("lshift", logic.bitwise_left_shift),
+    **_operators("rshift", logic.bitwise_right_shift),
 }
 for _name, _member in _MEMBERS.items():
     setattr(Tensor, _name, _member)

@@ -1,30 +1,35 @@
-"""Ops that reduce axes."""
+"""Ops that reduce axes. Each gives the same bits on every run."""
 
-import functools
-from collections.abc import Sequence
+import builtins
+import math
+from collections.abc import Callable
 from typing import Any
 
 from lanewise.core.dispatch import apply
-from lanewise.core.layout import as_integers
 from lanewise.core.op import Op, define_op
 from lanewise.core.tensor import Tensor
+from lanewise.ops import arithmetic, comparison, logic
 from lanewise.ops.copying import astype
-from lanewise.ops.operands import require_tensor
+from lanewise.ops.creation import full
+from lanewise.ops.elementwise import ORDERED, QUOTIENT, in_float32
+from lanewise.ops.manipulation import concat, moveaxis
+from lanewise.ops.operands import Axes, distinct_axes, one_axis, require_tensor
 from lanewise.ops.promotion import promote
-from lanewise.plugin_api.dtypes import as_dtype
+from lanewise.ops.ranges import positions
+from lanewise.plugin_api import dtypes
+from lanewise.plugin_api.dtypes import DType, as_dtype
 from lanewise.plugin_api.errors import InvalidArgumentError
-from lanewise.plugin_api.shapes import Shape, normalize_axis
+from lanewise.plugin_api.shapes import Shape
 
-Axes = int | Sequence[int] | None
+Combine = Callable[[Tensor, Tensor], Tensor]
 
-_ATTRS = ["axes: list(int)", "keepdims: bool = false"]
-_SUM_DTYPES = {"b": as_dtype("int64"), "i": as_dtype("int64"), "u": as_dtype("uint64")}
+_TOTAL_DTYPES = {"b": as_dtype("int64"), "i": as_dtype("int64"), "u": as_dtype("uint64")}
 
 
-def _reduced_shape(x: Shape, *, axes: tuple[int, ...], keepdims: bool, **types: Any) -> Shape:
+def _reduced_shape(x: Shape, *, axes: tuple[int, ...], keepdims: bool, **others: Any) -> Shape:
     if x is None:
         return None
-    if axes != _sorted_axes(axes, len(x)):
+    if list(axes) != sorted(distinct_axes(axes, len(x))):
         raise InvalidArgumentError(f"axes {axes} must count from 0, in rising order")
     if keepdims:
         return tuple(1 if axis in axes else size for axis, size in enumerate(x))
@@ -39,56 +44,239 @@ def _extreme_shape(x: Shape, *, axes: tuple[int, ...], keepdims: bool) -> Shape:
     return result
 
 
-def _extreme(name: str, doc: str) -> Op:
-    attrs = ["T: {realnumbertype, bool}", *_ATTRS]
-    return define_op(
-        name, inputs=["x: T"], outputs=["y: T"], attrs=attrs, shape=_extreme_shape, doc=doc
+def _position_shape(x: Shape, *, axes: tuple[int, ...], keepdims: bool) -> Shape:
+    if len(axes) != 1:
+        raise InvalidArgumentError(f"a position is found along one axis; got {axes}")
+    return _extreme_shape(x, axes=axes, keepdims=keepdims)
+
+
+def _reduction(
+    name: str,
+    doc: str,
+    decomposition: Callable[..., Tensor],
+    *attrs: str,
+    result: str = "T",
+    shape: Callable[..., Shape] = _reduced_shape,
+) -> Op:
+    """`decomposition(x, **attrs)` reduces the first axis, into which all the axes are merged."""
+    op = define_op(
+        name,
+        inputs=["x: T"],
+        outputs=[f"y: {result}"],
+        attrs=[*attrs, "axes: list(int)", "keepdims: bool = false"],
+        shape=shape,
+        doc=doc,
     )
 
+    @op.decomposition
+    def along_one_axis(x: Tensor, *, axes: tuple[int, ...], keepdims: bool, **rest: Any) -> Tensor:
+        front = moveaxis(x, axes, range(len(axes)))
+        merged = front.reshape(math.prod(front.shape[: len(axes)]), *front.shape[len(axes) :])
+        reduced = decomposition(merged, **rest)
+        return reduced.reshape(_reduced_shape(x.shape, axes=axes, keepdims=keepdims))
 
-SUM = define_op(
+    return op
+
+
+def _fold(x: Tensor, combine: Combine, identity: int = 0) -> Tensor:
+    """Combine pairwise along the first axis, so that errors grow with the length's logarithm."""
+    if not len(x):
+        return full(x.shape[1:], identity, dtype=x.dtype)
+    while half := len(x) // 2:
+        pairs = combine(x[:half], x[half : 2 * half])
+        x = concat([pairs, x[-1:]]) if len(x) % 2 else pairs
+    return x[0]
+
+
+def _total(combine: Combine, identity: int) -> Callable[..., Tensor]:
+    fold = in_float32(lambda x: _fold(x, combine, identity))
+    return lambda x, R: fold(astype(x, R, copy=False))
+
+
+@in_float32
+def _variance(x: Tensor, correction: float) -> Tensor:
+    freedom = len(x) - correction
+    squares = sum(arithmetic.square(x - mean(x, axis=0)), axis=0)
+    return squares / (freedom if freedom > 0 and len(x) else math.nan)
+
+
+def _first(extreme: Callable[..., Tensor]) -> Callable[[Tensor], Tensor]:
+    def find(x: Tensor) -> Tensor:
+        is_best = (x == extreme(x, axis=0)) | (x != x)
+        return min(logic.where(is_best, positions(x, 0), len(x)), axis=0)
+
+    return find
+
+
+_TOTAL = ("T: type", "R: numbertype")
+_ORDERED = f"T: {ORDERED.declaration}"
+_SPREAD = ("T: floating", "correction: float = 0.0")
+
+SUM = _reduction(
     "Sum",
-    inputs=["x: T"],
-    outputs=["y: R"],
-    attrs=["T: type", "R: numbertype", *_ATTRS],
-    shape=_reduced_shape,
-    doc="The sum over axes, in a dtype R to which T promotes.",
+    "The sum, in a dtype R to which T promotes.",
+    _total(arithmetic.add, 0),
+    *_TOTAL,
+    result="R",
 )
-MIN = _extreme("Min", "The least element over axes; NaN if there is one.")
-MAX = _extreme("Max", "The greatest element over axes; NaN if there is one.")
+PROD = _reduction(
+    "Prod",
+    "The product, in a dtype R to which T promotes.",
+    _total(arithmetic.multiply, 1),
+    *_TOTAL,
+    result="R",
+)
+MIN = _reduction(
+    "Min",
+    "The least element; NaN if there is one.",
+    lambda x: _fold(x, comparison.minimum),
+    _ORDERED,
+    shape=_extreme_shape,
+)
+MAX = _reduction(
+    "Max",
+    "The greatest element; NaN if there is one.",
+    lambda x: _fold(x, comparison.maximum),
+    _ORDERED,
+    shape=_extreme_shape,
+)
+ALL = _reduction(
+    "All",
+    "Whether none is zero.",
+    lambda x: _fold(x != 0, logic.logical_and, 1),
+    "T: type",
+    result="bool",
+)
+ANY = _reduction(
+    "Any",
+    "Whether some is not zero.",
+    lambda x: _fold(x != 0, logic.logical_or),
+    "T: type",
+    result="bool",
+)
+COUNT_NONZERO = _reduction(
+    "CountNonzero",
+    "How many are not zero.",
+    lambda x: sum(x != 0, axis=0),
+    "T: type",
+    result="int64",
+)
+MEAN = _reduction("Mean", "The mean.", in_float32(lambda x: sum(x, axis=0) / len(x)), "T: inexact")
+VAR = _reduction(
+    "Var", "The squared deviations, summed, over count - correction.", _variance, *_SPREAD
+)
+STD = _reduction(
+    "Std",
+    "The square root of Var.",
+    in_float32(lambda x, correction: arithmetic.sqrt(_variance(x, correction=correction))),
+    *_SPREAD,
+)
+ARGMIN = _reduction(
+    "ArgMin",
+    "The first position of Min along one axis.",
+    lambda x: _first(min)(x),
+    _ORDERED,
+    result="int64",
+    shape=_position_shape,
+)
+ARGMAX = _reduction(
+    "ArgMax",
+    "The first position of Max along one axis.",
+    lambda x: _first(max)(x),
+    _ORDERED,
+    result="int64",
+    shape=_position_shape,
+)
 
 
 def sum(x: Tensor, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
     """Add up along axes, by default all. Integers and bools are summed in 64 bits."""
-    attrs = _attrs(x, axis, keepdims, "sum")
+    x, result = with_total_dtype(x, dtype, "sum")
+    return _reduce(SUM, x, axis, keepdims, R=result)
+
+
+def prod(x: Tensor, /, *, axis: Axes = None, dtype: Any = None, keepdims: bool = False) -> Tensor:
+    """Multiply along axes, by default all. Integers and bools are multiplied in 64 bits."""
+    x, result = with_total_dtype(x, dtype, "prod")
+    return _reduce(PROD, x, axis, keepdims, R=result)
+
+
+def with_total_dtype(x: Tensor, dtype: Any, function: str) -> tuple[Tensor, DType]:
+    """Return the dtype of a sum or a product, and `x` in one that promotes to it."""
+    require_tensor(x, function)
     if dtype is None:
-        attrs["R"] = _SUM_DTYPES.get(x.dtype.kind, x.dtype)
-    else:
-        result = attrs["R"] = as_dtype(dtype)
-        if promote(x.dtype, result) is not result:
-            x = astype(x, result)
-    return apply(SUM, (x,), attrs)[0]
+        return x, _TOTAL_DTYPES.get(x.dtype.kind, x.dtype)
+    result = as_dtype(dtype)
+    return x if promote(x.dtype, result) is result else astype(x, result), result
 
 
 def min(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the least element along axes, by default all; NaN if there is one."""
-    return apply(MIN, (x,), _attrs(x, axis, keepdims, "min"))[0]
+    return _reduce(MIN, ORDERED.operand(x, "min"), axis, keepdims)
 
 
 def max(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """Return the greatest element along axes, by default all; NaN if there is one."""
-    return apply(MAX, (x,), _attrs(x, axis, keepdims, "max"))[0]
+    return _reduce(MAX, ORDERED.operand(x, "max"), axis, keepdims)
 
 
-def _attrs(x: Tensor, axis: Axes, keepdims: bool, function: str) -> dict[str, Any]:
-    rank = require_tensor(x, function).ndim
-    axes = tuple(range(rank)) if axis is None else _sorted_axes(as_integers(axis, "axis"), rank)
-    return {"axes": axes, "keepdims": keepdims}
+def all(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Return whether every element along axes, by default all, is other than zero."""
+    return _reduce(ALL, require_tensor(x, "all"), axis, keepdims)
 
 
-@functools.lru_cache(maxsize=1024)
-def _sorted_axes(axes: tuple[int, ...], rank: int) -> tuple[int, ...]:
-    distinct = {normalize_axis(axis, rank) for axis in axes}
-    if len(distinct) < len(axes):
-        raise InvalidArgumentError(f"axes {axes} name one axis twice")
-    return tuple(sorted(distinct))
+def any(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Return whether some element along axes, by default all, is other than zero."""
+    return _reduce(ANY, require_tensor(x, "any"), axis, keepdims)
+
+
+def count_nonzero(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Count the elements other than zero along axes, by default all."""
+    return _reduce(COUNT_NONZERO, require_tensor(x, "count_nonzero"), axis, keepdims)
+
+
+def mean(x: Tensor, /, *, axis: Axes = None, keepdims: bool = False) -> Tensor:
+    """Return the mean along axes, by default all; NaN of no elements. Integers give float64."""
+    return _reduce(MEAN, QUOTIENT.operand(x, "mean"), axis, keepdims)
+
+
+def var(
+    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """Return the variance along axes. `correction=1` gives a sample's; NaN if too few are left."""
+    x = QUOTIENT.operand(x, "var")
+    parts = (x.real, x.imag) if x.dtype in dtypes.COMPLEX else (x,)
+    first, *rest = (_reduce(VAR, part, axis, keepdims, correction=correction) for part in parts)
+    return builtins.sum(rest, first)
+
+
+def std(
+    x: Tensor, /, *, axis: Axes = None, correction: float = 0.0, keepdims: bool = False
+) -> Tensor:
+    """Return the standard deviation along axes: the square root of `var`."""
+    x = QUOTIENT.operand(x, "std")
+    if x.dtype in dtypes.COMPLEX:
+        return arithmetic.sqrt(var(x, axis=axis, correction=correction, keepdims=keepdims))
+    return _reduce(STD, x, axis, keepdims, correction=correction)
+
+
+def argmin(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Return the first position of the least element, or of a NaN. No axis means row-major."""
+    return _position(ARGMIN, ORDERED.operand(x, "argmin"), axis, keepdims)
+
+
+def argmax(x: Tensor, /, *, axis: int | None = None, keepdims: bool = False) -> Tensor:
+    """Return the first position of the greatest element, or of a NaN. No axis means row-major."""
+    return _position(ARGMAX, ORDERED.operand(x, "argmax"), axis, keepdims)
+
+
+def _position(op: Op, x: Tensor, axis: int | None, keepdims: bool) -> Tensor:
+    if axis is not None:
+        return _reduce(op, x, one_axis(axis, x.ndim), keepdims)
+    result = _reduce(op, x.reshape(-1), 0, False)
+    return result.reshape((1,) * x.ndim) if keepdims else result
+
+
+def _reduce(op: Op, x: Tensor, axis: Axes, keepdims: bool, **attrs: Any) -> Tensor:
+    axes = tuple(sorted(distinct_axes(axis, x.ndim)))
+    return apply(op, (x,), {"axes": axes, "keepdims": keepdims, **attrs})[0]

@@ -10,14 +10,26 @@ from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.dispatch import Primitive, apply
 from lanewise.core.layout import layout_of
+from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor, allocate
 from lanewise.ops.copying import contiguous
+from lanewise.plugin_api.errors import ArgumentTypeError
 
 
 def to(x: Tensor, device: Device | str) -> Tensor:
     """Return the tensor itself if it is on `device`, else a contiguous copy there."""
     target = named_device(device)
     return x if x.device is target else apply(TRANSFER, (x,), {"device": target})[0]
+
+
+def to_device(x: Tensor, device: Device | str, /, *, stream: Stream | None = None) -> Tensor:
+    """As `to`, under the Array API's name. The copy may be given a stream of either device."""
+    if stream is None:
+        return to(x, device)
+    if not isinstance(stream, Stream):
+        raise ArgumentTypeError(f"stream must come from device.stream(); got {stream!r}")
+    with stream:
+        return to(x, device)
 
 
 def numpy(x: Tensor) -> NDArray[Any]:

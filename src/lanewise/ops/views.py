@@ -1,11 +1,8 @@
 """Views: other arrangements of a tensor's memory, made without a kernel."""
 
 import math
-import operator
 from collections.abc import Sequence
 from typing import Any
-
-import numpy as np
 
 from lanewise.core.dispatch import Primitive, apply
 from lanewise.core.layout import as_integers, checked_shape, layout_of
@@ -13,24 +10,36 @@ from lanewise.core.tensor import Tensor
 from lanewise.ops.copying import copy
 from lanewise.ops.operands import require_tensor
 from lanewise.plugin_api import shapes
+from lanewise.plugin_api.dtypes import DType, as_dtype
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError, OutOfRangeError
 
 
-def index(x: Tensor, key: Any) -> Tensor:
-    """Return the view that integers, slices, `...` and None select."""
-    items = key if isinstance(key, tuple) else (key,)
-    return apply(SLICE, (x,), {"items": tuple(map(_index_item, items))})[0]
+def basic_index(x: Tensor, items: tuple[Any, ...]) -> Tensor:
+    """Return the view that Python's integers, slices of those, `...` and None select."""
+    return apply(SLICE, (x,), {"items": items})[0]
 
 
-def reshape(x: Tensor, /, shape: Any) -> Tensor:
-    """Return the elements in another shape, as a view where strides allow. One size may be -1."""
+def reshape(x: Tensor, /, shape: Any, *, copy: bool | None = None) -> Tensor:
+    """Return the elements in another shape, as a view where strides allow. One size may be -1.
+
+    `copy=True` always copies, and `copy=False` is an error where a copy is needed.
+    """
     x = require_tensor(x, "reshape")
     asked = as_integers(shape, "a shape")
     known = math.prod(size for size in asked if size != -1)
     sizes = tuple(x.size // known if size == -1 and known > 0 else size for size in asked)
     if asked.count(-1) > 1 or math.prod(sizes) != x.size or min(sizes, default=0) < 0:
         raise InvalidArgumentError(f"cannot reshape {x.shape}, {x.size} elements, to {asked}")
-    return apply(RESHAPE, (x,), {"shape": checked_shape(sizes, x.dtype)})[0]
+    if copy is False and not can_view_as(x, sizes):
+        raise InvalidArgumentError(
+            f"copy=False, but shape {x.shape} with strides {x.strides} has no view as {sizes}"
+        )
+    return apply(RESHAPE, (x.copy() if copy else x,), {"shape": checked_shape(sizes, x.dtype)})[0]
+
+
+def can_view_as(x: Tensor, shape: tuple[int, ...]) -> bool:
+    """Say whether reshaping needs no copy."""
+    return x.is_contiguous or _reshaped_strides(x, shape) is not None
 
 
 def permute_dims(x: Tensor, /, axes: Sequence[int]) -> Tensor:
@@ -57,27 +66,33 @@ def broadcast_to(x: Tensor, /, shape: Any) -> Tensor:
     return apply(BROADCAST, (x,), {"shape": sizes})[0]
 
 
+def reinterpret(x: Tensor, dtype: Any, /) -> Tensor:
+    """Return a view of the same bytes as another dtype. Another size changes the last axis."""
+    return apply(REINTERPRET, (x,), {"dtype": as_dtype(dtype)})[0]
+
+
+def bit_pattern(x: Tensor) -> Tensor:
+    """Return a view of floats as signed integers."""
+    return reinterpret(x, f"i{x.dtype.itemsize}")
+
+
+def complex_part(x: Tensor, part: int) -> Tensor:
+    """Return a view of the real (0) or imaginary (1) parts."""
+    return apply(COMPLEX_PART, (x,), {"part": part})[0]
+
+
 def _view(
-    x: Tensor, shape: Sequence[int], strides: Sequence[int] | None, offset: int = 0
+    x: Tensor,
+    shape: Sequence[int],
+    strides: Sequence[int] | None,
+    offset: int = 0,
+    dtype: DType | None = None,
 ) -> tuple[Tensor]:
     steps = None if strides is None else tuple(strides)
-    layout = layout_of(x.device, x.dtype, checked_shape(shape, x.dtype), steps)
+    dtype = x.dtype if dtype is None else dtype
+    layout = layout_of(x.device, dtype, checked_shape(shape, dtype), steps)
     x.storage.mark_aliased()
     return (Tensor(layout, x.storage, x.offset + offset if layout.size else 0),)
-
-
-def _index_item(item: Any) -> Any:
-    if item is None or item is ...:
-        return item
-    try:
-        if isinstance(item, slice):
-            parts = (item.start, item.stop, item.step)
-            return slice(*(None if part is None else operator.index(part) for part in parts))
-        if not isinstance(item, bool | np.bool_):
-            return operator.index(item)
-    except TypeError:
-        pass
-    raise ArgumentTypeError(f"an index is made of integers, slices, ... and None; got {item!r}")
 
 
 def _slice(x: Tensor, *, items: tuple[Any, ...]) -> tuple[Tensor]:
@@ -138,6 +153,32 @@ def _broadcast(x: Tensor, *, shape: tuple[int, ...]) -> tuple[Tensor]:
     return _view(x, shape, [0] * (len(shape) - x.ndim) + kept)
 
 
+def _reinterpret(x: Tensor, *, dtype: DType) -> tuple[Tensor]:
+    old, new = x.dtype.itemsize, dtype.itemsize
+    if dtype.kind == "b" and x.dtype is not dtype:
+        raise ArgumentTypeError(f"not every {x.dtype} is a valid bool; use astype")
+    if old == new:
+        shape, strides = x.shape, x.strides
+    elif x.ndim and (x.strides[-1] == old or x.shape[-1] <= 1) and x.shape[-1] * old % new == 0:
+        shape, strides = (*x.shape[:-1], x.shape[-1] * old // new), (*x.strides[:-1], new)
+    else:
+        raise InvalidArgumentError(
+            f"to view {x.dtype} as {dtype}, the last axis must be contiguous and hold whole "
+            f"elements; got shape {x.shape} with strides {x.strides}"
+        )
+    steps = [step for size, step in zip(shape, strides, strict=True) if size > 1]
+    if x.size and any(step % new for step in (x.address, *steps)):
+        raise InvalidArgumentError(f"this view is not aligned for {dtype}; view a copy()")
+    return _view(x, shape, strides, dtype=dtype)
+
+
+def _complex_part(x: Tensor, *, part: int) -> tuple[Tensor]:
+    size = x.dtype.itemsize // 2
+    return _view(x, x.shape, x.strides, part * size, as_dtype(f"f{size}"))
+
+
+REINTERPRET = Primitive("Reinterpret", _reinterpret)
+COMPLEX_PART = Primitive("ComplexPart", _complex_part)
 SLICE = Primitive("Slice", _slice)
 RESHAPE = Primitive("Reshape", _reshape)
 PERMUTE = Primitive("Permute", _permute)

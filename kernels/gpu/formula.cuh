@@ -1,0 +1,6 @@
+// An op's formula, with every function that it may call.
+#pragma once
+#include "complex.cuh"
+#include "draws.cuh"
+
+inline OUT apply(ARGUMENTS) { return convert<OUT>(EXPRESSION); }

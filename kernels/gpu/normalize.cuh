@@ -1,0 +1,58 @@
+// The ops that rescale a row by its own statistics, on values in registers. KIND names the op.
+#pragma once
+#include "collectives.cuh"
+
+using Real = Work<ELEMENT>;
+
+enum Kind { softmax, log_softmax, layer_norm, rms_norm };
+
+struct Statistics {
+    Real eps, length;
+};
+
+// What a thread holds where the row has ended.
+inline ELEMENT padding() { return convert<ELEMENT>(KIND <= log_softmax ? lowest<Real>() : Real(0)); }
+
+// `across(value, combine)` merges the threads of a row. Each call has a lambda of its own, as
+// `reduce_along_x` needs.
+template <int N, class Exists, class Across>
+inline void normalize(Real (&values)[N], Statistics given, Exists exists, Across across) {
+    auto total_of = [&](auto term, auto plus) {
+        decltype(term(0)) terms[N];
+#pragma unroll
+        for (int i = 0; i < N; ++i) terms[i] = term(i);
+        return across(reduce_tree<N>(terms, plus), plus);
+    };
+    auto own = [&](int i) { return values[i]; };
+    auto plus = [](Real a, Real b) { return a + b; };
+    Real shift = 0, scale = 1;
+    if constexpr (KIND <= log_softmax) {
+        // fmax skips a NaN, which then spoils the sum and so the whole row.
+        const Real peak = total_of(own, [](Real a, Real b) { return fmax(a, b); });
+#pragma unroll
+        for (Real& value : values) value = KIND == softmax ? exp(value - peak) : value - peak;
+        if constexpr (KIND == softmax) scale = 1 / total_of(own, plus);
+        else shift = log(total_of([&](int i) { return exp(values[i]); }, plus));
+    } else if constexpr (KIND == layer_norm) {
+        const Real mean = total_of(own, plus) / given.length;
+#pragma unroll
+        for (int i = 0; i < N; ++i) values[i] = exists(i) ? values[i] - mean : 0;
+        // The deviations' own mean is the rounding error of the first.
+        using Pair = Complex<Real>;
+        const Pair sums = total_of([&](int i) { return Pair{values[i], values[i] * values[i]}; },
+                                   [](Pair a, Pair b) { return add(a, b); });
+        shift = sums.re / given.length;
+        scale = 1 / sqrt(maximum(sums.im / given.length - shift * shift, Real(0)) + given.eps);
+    } else {
+        const Real squares = total_of([&](int i) { return values[i] * values[i]; }, plus);
+        scale = 1 / sqrt(squares / given.length + given.eps);
+    }
+#pragma unroll
+    for (Real& value : values) value = (value - shift) * scale;
+}
+
+// AFFINE counts the parameters: none, a weight, or a weight and a bias.
+inline ELEMENT finish(Real value, ELEMENT weight, ELEMENT bias) {
+    if (AFFINE > 0) value *= widen(weight);
+    return convert<ELEMENT>(AFFINE > 1 ? value + widen(bias) : value);
+}

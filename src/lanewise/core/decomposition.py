@@ -1,0 +1,40 @@
+"""Runs an op by other ops, on a device that has no kernel for it."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+from lanewise.core.thread_state import state
+from lanewise.plugin_api import OpDef
+from lanewise.plugin_api.errors import FailedPreconditionError, NotFoundError
+
+if TYPE_CHECKING:
+    from lanewise.core.kernel_context import Context
+
+
+def as_kernel(op: OpDef, function: Callable[..., Any]) -> Callable[["Context"], None]:
+    """Return the kernel that calls `function(*inputs, **attrs)` for the op's outputs."""
+
+    def compute(ctx: "Context") -> None:
+        attrs = {name: ctx.attr(name) for name in op.attrs}
+        groups = zip(op.inputs, op.group(ctx.inputs, attrs), strict=True)
+        inputs = [list(group) if argument.is_list else group[0] for argument, group in groups]
+        outer = state.device
+        state.device = ctx.device
+        try:
+            result = function(*inputs, **op.explicit_attrs(attrs))
+        except NotFoundError as error:
+            error.add_note(f"{ctx.device} needs it for the decomposition of {op.name}.")
+            raise
+        finally:
+            state.device = outer
+        outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
+        if len(outputs) != ctx.num_outputs:
+            raise FailedPreconditionError(
+                f"{op.name} has {ctx.num_outputs} outputs, but its decomposition gave {len(outputs)}"
+            )
+        for index, output in enumerate(outputs):
+            # Like a kernel's, the outputs are new and contiguous.
+            is_shared = any(output.storage is x.storage for x in ctx.inputs)
+            ctx.set_output(index, output.copy() if is_shared else output.contiguous())
+
+    return compute

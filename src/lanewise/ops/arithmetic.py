@@ -1,0 +1,184 @@
+"""Arithmetic, element by element. Integers wrap around."""
+
+import math
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.core.tensor import Tensor
+from lanewise.ops.comparison import isinf, maximum, minimum
+from lanewise.ops.copying import astype
+from lanewise.ops.creation import zeros_like
+from lanewise.ops.elementwise import (
+    ANY,
+    FLOATING,
+    INEXACT,
+    NUMBER,
+    ORDERED,
+    QUOTIENT,
+    REAL,
+    Operand,
+    composite,
+    primitive,
+)
+from lanewise.ops.logic import where
+from lanewise.ops.operands import require_tensor
+from lanewise.ops.views import bit_pattern, complex_part
+from lanewise.plugin_api import dtypes
+from lanewise.plugin_api.errors import InvalidArgumentError
+
+
+@primitive(ANY, np.add, "add(a, b)", commutative=True)
+def add(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 + x2`; for bool, or."""
+
+
+@primitive(NUMBER, np.subtract, "subtract(a, b)")
+def subtract(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 - x2`."""
+
+
+@primitive(ANY, np.multiply, "multiply(a, b)", commutative=True)
+def multiply(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 * x2`; for bool, and."""
+
+
+@primitive(QUOTIENT, np.divide, "a / b")
+def divide(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 / x2`. Integers are divided as float64."""
+
+
+@primitive(REAL, np.floor_divide, "floor_divide(a, b)")
+def floor_divide(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 // x2`, as Python does. An integer divided by zero gives 0."""
+
+
+@primitive(REAL, np.remainder, "modulo(a, b)")
+def remainder(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 % x2`, which has the sign of `x2`. An integer modulo zero gives 0."""
+
+
+def _power_on_host(base: NDArray[Any], exponent: NDArray[Any]) -> Any:
+    if base.dtype.kind == "i":
+        # NumPy refuses negative exponents, which a GPU cannot.
+        powers = np.power(base, np.where(exponent < 0, exponent & 1, exponent))
+        return np.where((exponent < 0) & (np.abs(base) != 1), 0, powers)
+    powers = np.power(base, exponent)
+    if base.dtype.kind == "f" and (is_root := exponent == 0.5).any():
+        # NumPy may take a square root instead, which differs at -0 and -infinity.
+        return np.where(is_root & ((base == 0) | np.isinf(base)), np.abs(base), powers)
+    return powers
+
+
+@primitive(NUMBER, _power_on_host, "power(a, b)")
+def _pow(x1: Operand, x2: Operand, /) -> Tensor:
+    """x1 to the power of x2."""
+
+
+def pow(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `x1 ** x2`. For integers, a negative element of `x2` truncates the result."""
+    if isinstance(x1, Tensor) and type(x2) is int:
+        if x2 == 2:
+            return square(x1)
+        if x2 < 0 and x1.dtype.kind in "iu":
+            raise InvalidArgumentError(
+                f"{x1.dtype} to the power {x2} is no integer; convert the base with astype"
+            )
+    return _pow(x1, x2)
+
+
+@composite(NUMBER, np.negative, "negate(a)")
+def negative(x: Tensor, /) -> Tensor:
+    """Return `-x`."""
+    return np.negative(x.dtype.type(0)) - x
+
+
+@composite(NUMBER, np.positive, "a")
+def positive(x: Tensor, /) -> Tensor:
+    """Return a copy of `x`."""
+    return x
+
+
+@composite(NUMBER, np.square, "multiply(a, a)")
+def square(x: Tensor, /) -> Tensor:
+    """Return `x * x`."""
+    return x * x
+
+
+@composite(QUOTIENT, lambda x: 1 / x, "decltype(a){1} / a")
+def reciprocal(x: Tensor, /) -> Tensor:
+    """Return `1 / x`."""
+    return 1 / x
+
+
+@primitive(INEXACT, np.sqrt, "sqrt(a)")
+def sqrt(x: Tensor, /) -> Tensor:
+    """Return the square root; of a complex number, the one whose real part is not negative."""
+
+
+@composite(FLOATING, np.signbit, "signbit(a)", result="bool")
+def signbit(x: Tensor, /) -> Tensor:
+    """Return where the sign bit is set, as it is for -0."""
+    return bit_pattern(x) < 0
+
+
+@composite(FLOATING, np.copysign, "copysign(a, b)")
+def copysign(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return the magnitude of `x1` with the sign of `x2`."""
+    assert isinstance(x1, Tensor) and isinstance(x2, Tensor)  # noqa: PT018
+    return where(signbit(x1) == signbit(x2), x1, -x1)
+
+
+@composite(ORDERED, np.abs, "absolute(a)")
+def _abs(x: Tensor, /) -> Tensor:
+    """The magnitude of a real number."""
+    if x.dtype in dtypes.BOOLEAN:
+        return x
+    return where(signbit(x) if x.dtype in dtypes.FLOATING else x < 0, -x, x)
+
+
+def abs(x: Tensor, /) -> Tensor:
+    """Return the magnitude. That of a complex number is real."""
+    is_complex = require_tensor(x, "abs").dtype.kind == "c"
+    return hypot(real(x), imag(x)) if is_complex else _abs(x)
+
+
+@composite(FLOATING, np.hypot, "hypot(a, b)", commutative=True)
+def hypot(x1: Operand, x2: Operand, /) -> Tensor:
+    """Return `sqrt(x1**2 + x2**2)`, without overflow on the way."""
+    first, second = copysign(x1, 1), copysign(x2, 1)
+    large, small = maximum(first, second), minimum(first, second)
+    length = where(large == 0, large, large * sqrt(1 + square(small / large)))
+    return where(isinf(first) | isinf(second), math.inf, length)
+
+
+@composite(NUMBER, np.sign, "sign(a)")
+def sign(x: Tensor, /) -> Tensor:
+    """Return -1, 0, 1 or NaN; for a complex number, `x / abs(x)` or 0."""
+    if x.dtype in dtypes.COMPLEX:
+        return where(x == 0, 0, x / abs(x))
+    return where(x != x, x, astype(x > 0, x.dtype) - astype(x < 0, x.dtype))
+
+
+def real(x: Tensor, /) -> Tensor:
+    """Return a view of the real parts; a real tensor is returned as it is."""
+    return complex_part(x, 0) if require_tensor(x, "real").dtype.kind == "c" else x
+
+
+def imag(x: Tensor, /) -> Tensor:
+    """Return a view of the imaginary parts; for a real tensor, zeros."""
+    return complex_part(x, 1) if require_tensor(x, "imag").dtype.kind == "c" else zeros_like(x)
+
+
+@composite(NUMBER, np.conjugate, "conjugate(a)")
+def conj(x: Tensor, /) -> Tensor:
+    """Return the complex conjugate; of a real tensor, a copy."""
+    return from_parts(real(x), -imag(x)) if x.dtype in dtypes.COMPLEX else x
+
+
+def from_parts(real_part: Tensor, imaginary_part: Tensor) -> Tensor:
+    """Return complex numbers, without the NaN that `a + 1j * b` makes of an infinity."""
+    result = astype(real_part, np.result_type(real_part.dtype, np.complex64))
+    imag(result)[...] = imaginary_part
+    return result

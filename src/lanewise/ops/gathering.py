@@ -1,0 +1,147 @@
+"""Reading and writing at positions that tensors give."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from lanewise.core.dispatch import apply
+from lanewise.core.op import Op, define_op
+from lanewise.core.tensor import Tensor
+from lanewise.ops import reductions
+from lanewise.ops.copying import astype, may_overlap
+from lanewise.ops.creation import asarray
+from lanewise.ops.logic import where
+from lanewise.ops.manipulation import broadcast_shapes
+from lanewise.ops.operands import one_axis, require_tensor
+from lanewise.ops.promotion import host_array
+from lanewise.ops.ranges import positions
+from lanewise.ops.views import broadcast_to
+from lanewise.plugin_api import dtypes, shapes
+from lanewise.plugin_api.errors import IndexTypeError, InvalidArgumentError, OutOfRangeError
+from lanewise.plugin_api.shapes import Shape
+
+CHECK_INDEX = define_op(
+    "CheckIndex",
+    inputs=["index: T"],
+    outputs=["position: int64"],
+    attrs=["T: integer", "size: int >= 0", "wraps: bool = true", "what: string = 'an axis'"],
+    shape=shapes.same_shape,
+    doc="The indices from 0, or an error if one is out of range. It waits for the device.",
+)
+
+
+@CHECK_INDEX.decomposition
+def _check_extremes(index: Tensor, *, size: int, wraps: bool, what: str) -> Tensor:
+    if not index.size:
+        return astype(index, "int64")
+    extremes = reductions.min(index), reductions.max(index)
+    low, high = map(int, extremes)
+    if high >= size or low < (-size if wraps else 0):
+        wrong = high if high >= size else low
+        raise OutOfRangeError(f"index {wrong} is outside {what}, which has length {size}")
+    wide = astype(index, "int64")
+    return where(wide < 0, wide + size, wide) if low < 0 else wide
+
+
+def _gathered_shape(x: Shape, indices: list[Shape], *, axis: int) -> Shape:
+    x, chosen = shapes.with_rank_at_least(x, axis + len(indices)), shapes.broadcast_shape(*indices)
+    return None if x is None or chosen is None else x[:axis] + chosen + x[axis + len(indices) :]
+
+
+GATHER = define_op(
+    "Gather",
+    inputs=["x: T", "indices: N * int64"],
+    outputs=["y: T"],
+    attrs=["T: type", "N: int", "axis: int >= 0 = 0"],
+    shape=_gathered_shape,
+    doc="NumPy's x[:, ..., i, j], from `axis` on. The indices must have passed CheckIndex.",
+)
+
+
+def _scattered_shape(target: Shape, rows: Shape, indices: list[Shape], **attrs: Any) -> list[Shape]:
+    for index in indices:
+        shapes.merge(shapes.with_rank(index, 1), shapes.subshape(rows, 0, 1))
+    shapes.with_rank_at_least(target, len(indices))
+    shapes.merge(shapes.subshape(target, len(indices)), shapes.subshape(rows, 1))
+    return []
+
+
+def define_scatter(name: str, kinds: str, doc: str, *attrs: str) -> Op:
+    """Define an op that changes `target[i[n], j[n], ...]` by `rows[n]`, for each n."""
+    return define_op(
+        name,
+        inputs=["target: Ref(T)", "rows: T", "indices: N * int64"],
+        attrs=[f"T: {kinds}", "N: int", *attrs],
+        shape=_scattered_shape,
+        stateful=True,
+        doc=doc,
+    )
+
+
+SCATTER = define_scatter(
+    "Scatter",
+    "type",
+    "NumPy's target[i, j] = rows, for vectors that have passed CheckIndex. The last write to a "
+    "position stays; `distinct` promises that there is only one.",
+    "distinct: bool = false",
+)
+
+
+def as_index(value: Any) -> Tensor:
+    """Return indices as a tensor. Those from the host stay there, where checking needs no wait."""
+    if isinstance(value, Tensor):
+        return value
+    array = host_array(value)
+    is_untyped = not array.size and not hasattr(value, "dtype")
+    if array.dtype.kind not in "biu" and not is_untyped:
+        raise IndexTypeError(
+            f"an index is made of integers, slices, ..., None, and arrays of integers or bools; "
+            f"got {value!r:.80}"
+        )
+    return asarray(array, dtype="int64" if is_untyped else None, device="cpu")
+
+
+def checked_positions(value: Any, x: Tensor, axis: int, wraps: bool = True) -> Tensor:
+    """Return indices into an axis of `x` as int64 from 0, or raise."""
+    index = as_index(value)
+    if index.dtype not in dtypes.INTEGER:
+        raise IndexTypeError(f"indices must be integers; got {index.dtype}. Convert with astype")
+    attrs = {"size": x.shape[axis], "wraps": wraps, "what": f"axis {axis} of shape {x.shape}"}
+    (checked,) = apply(CHECK_INDEX, (index,), attrs)
+    return checked if index is value else checked.to(x.device)
+
+
+def gather(x: Tensor, indices: Sequence[Tensor], axis: int = 0) -> Tensor:
+    """Index consecutive axes by positions that are known to be in range."""
+    return apply(GATHER, (x, *indices), {"axis": axis})[0]
+
+
+def gather_along(x: Tensor, index: Tensor, axis: int) -> Tensor:
+    """As `take_along_axis`, for positions that are known to be in range."""
+    return gather(x, [index if i == axis else positions(x, i) for i in range(x.ndim)])
+
+
+def scatter(op: Op, target: Tensor, indices: Sequence[Tensor], rows: Tensor, **attrs: Any) -> None:
+    """Write `rows`, broadcast, at positions of the first axes that are known to be in range."""
+    chosen = broadcast_shapes(*(index.shape for index in indices))
+    row_shape = target.shape[len(indices) :]
+    rows = rows.copy() if may_overlap(target, rows) else rows
+    flat = [broadcast_to(index, chosen).reshape(-1) for index in indices]
+    rows = broadcast_to(rows, chosen + row_shape).reshape(len(flat[0]), *row_shape)
+    apply(op, (target, rows, *flat), attrs)
+
+
+def take(x: Tensor, indices: Any, /, *, axis: int | None = None) -> Tensor:
+    """Return the elements at some positions of an axis; without one, of the flattened tensor."""
+    if axis is None:
+        x, axis = require_tensor(x, "take").reshape(-1), 0
+    axis = one_axis(axis, require_tensor(x, "take").ndim)
+    return gather(x, [checked_positions(indices, x, axis)], axis)
+
+
+def take_along_axis(x: Tensor, indices: Any, /, *, axis: int = -1) -> Tensor:
+    """Index each line along an axis by its own line of `indices`, such as `argsort` gives."""
+    axis = one_axis(axis, require_tensor(x, "take_along_axis").ndim)
+    index = checked_positions(indices, x, axis)
+    if index.ndim != x.ndim:
+        raise InvalidArgumentError(f"indices of shape {index.shape} need the rank of {x.shape}")
+    return gather_along(x, index, axis)

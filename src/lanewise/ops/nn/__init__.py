@@ -1,0 +1,1 @@
+"""Ops of neural networks. `lanewise.nn` gathers them."""

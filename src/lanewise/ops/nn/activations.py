@@ -1,0 +1,63 @@
+"""Activation functions."""
+
+import math
+from typing import Any, Literal
+
+from lanewise.core.tensor import Tensor
+from lanewise.ops.elementwise import FLOATING, composite
+from lanewise.ops.polynomials import polynomial
+from lanewise.plugin_api.errors import InvalidArgumentError
+
+# Past this, the normal distribution's tail is 0 in every dtype.
+_END = 40
+
+# With t = 4 / (4 + z), the tail beyond z is exp(-z * z / 2) * t * this polynomial of 2 * t - 1.
+# It is a Chebyshev fit over 0 <= z <= _END, and is off by less than 1e-17.
+_TAIL = (
+    -2.497656040005819e-10, 2.538239294124045e-12, 3.4941320389877053e-09, -3.710597518187836e-09,
+    -1.9086782108602714e-08, 3.86549204780548e-08, 6.588577640171114e-08, -2.5501783481421163e-07,
+    -1.5624767488424463e-07, 1.479753296538511e-06, 1.7873270813696003e-07, -8.78605374206445e-06,
+    -4.769608514812176e-07, 5.777370603749276e-05, 3.333606244589607e-05, -0.00040770461062014716,
+    -0.0008699230904510149, 0.0018850472414062543, 0.015099143722669163, 0.04663046448992335,
+    0.09678435018555484, 0.15197416049297294, 0.18882128260393788,
+)  # fmt: skip
+
+
+def _exact(x: Any) -> Any:
+    xp = x.__array_namespace__()
+    x = xp.maximum(x, -_END)
+    z = xp.minimum(xp.abs(x), _END)
+    t = 4 / (4 + z)
+    # The square of `coarse` is exact; rounding z * z would cost z * z / 2 ulps.
+    coarse = xp.round(z * 64) / 64
+    density = xp.exp(coarse * coarse / -2) * xp.exp((z - coarse) * (z + coarse) / -2)
+    scaled = t * polynomial(_TAIL, 2 * t - 1)
+    return xp.where(x < 0, x * scaled * density, x * (1 - scaled * density))
+
+
+def _by_tanh(x: Any) -> Any:
+    xp = x.__array_namespace__()
+    x = xp.maximum(x, -_END)
+    # (1 + tanh(u)) / 2 as a sigmoid, which does not cancel in the lower tail.
+    return x / (1 + xp.exp(x * (1 + 0.044715 * x * x) * -math.sqrt(8 / math.pi)))
+
+
+@composite(FLOATING, _exact, "gelu(a)")
+def _gelu(x: Tensor, /) -> Tensor:
+    """x times the normal distribution function of x."""
+    result: Tensor = _exact(x)
+    return result
+
+
+@composite(FLOATING, _by_tanh, "gelu_tanh(a)")
+def _gelu_tanh(x: Tensor, /) -> Tensor:
+    """x * (1 + tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))) / 2."""
+    result: Tensor = _by_tanh(x)
+    return result
+
+
+def gelu(x: Tensor, /, *, approximate: Literal["none", "tanh"] = "none") -> Tensor:
+    """Return `x` times the normal distribution function of `x`, or GPT-2's "tanh" form of that."""
+    if approximate not in ("none", "tanh"):
+        raise InvalidArgumentError(f"approximate must be 'none' or 'tanh'; got {approximate!r}")
+    return _gelu(x) if approximate == "none" else _gelu_tanh(x)

@@ -1,0 +1,102 @@
+"""Layer and RMS normalization."""
+
+import math
+from collections.abc import Sequence
+
+from lanewise.core.dispatch import apply
+from lanewise.core.op import Op, define_op
+from lanewise.core.tensor import Tensor
+from lanewise.ops.arithmetic import sqrt, square
+from lanewise.ops.creation import ones_like
+from lanewise.ops.elementwise import FLOATING, in_float32, promoted
+from lanewise.ops.manipulation import moveaxis
+from lanewise.ops.operands import distinct_axes, require_tensor
+from lanewise.ops.reductions import mean
+from lanewise.plugin_api import shapes
+from lanewise.plugin_api.errors import InvalidArgumentError
+from lanewise.plugin_api.shapes import Shape
+
+
+def _normalized_shape(x: Shape, affine: list[Shape], *, eps: float) -> Shape:
+    if len(affine) > 2:
+        raise InvalidArgumentError(f"there is a weight and a bias; got {len(affine)} parameters")
+    if not eps >= 0:
+        raise InvalidArgumentError(f"eps must be 0 or more; got {eps}")
+    for parameter in affine:
+        shapes.merge(parameter, shapes.subshape(x, -1))
+    return shapes.with_rank_at_least(x, 1)
+
+
+def _norm(name: str, centers: bool, doc: str) -> Op:
+    op = define_op(
+        name,
+        inputs=["x: T", "affine: N * T"],
+        outputs=["y: T"],
+        attrs=["T: floating", "N: int >= 0", "eps: float = 1e-5"],
+        shape=_normalized_shape,
+        doc=f"{doc} `affine` is empty, a weight, or a weight and a bias.",
+    )
+
+    @in_float32
+    def normalize(x: Tensor, *affine: Tensor, eps: float) -> Tensor:
+        # The second round removes the rounding error of the first mean.
+        for _ in range(2 * centers):
+            x = x - mean(x, axis=-1, keepdims=True)
+        y = x / sqrt(mean(square(x), axis=-1, keepdims=True) + eps)
+        y = y * affine[0] if affine else y
+        return y + affine[1] if len(affine) == 2 else y
+
+    op.decomposition(lambda x, affine, eps: normalize(x, *affine, eps=eps))
+    return op
+
+
+LAYER_NORM = _norm("LayerNorm", True, "(x - mean) / sqrt(variance + eps) along the last axis.")
+RMS_NORM = _norm("RmsNorm", False, "x / sqrt(mean(x * x) + eps) along the last axis.")
+
+
+def layer_norm(
+    x: Tensor,
+    /,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    *,
+    eps: float = 1e-5,
+    axis: int | Sequence[int] = -1,
+) -> Tensor:
+    """Return `(x - mean) / sqrt(variance + eps) * weight + bias` over one or more axes."""
+    if bias is not None and weight is None:
+        weight = ones_like(require_tensor(bias, "layer_norm"))
+    return _run(LAYER_NORM, "layer_norm", x, [weight, bias], eps, axis)
+
+
+def rms_norm(
+    x: Tensor, /, weight: Tensor | None = None, *, eps: float = 1e-5, axis: int | Sequence[int] = -1
+) -> Tensor:
+    """Return `x / sqrt(mean(x * x) + eps) * weight` over one or more axes."""
+    return _run(RMS_NORM, "rms_norm", x, [weight], eps, axis)
+
+
+def _run(
+    op: Op,
+    function: str,
+    x: Tensor,
+    given: Sequence[Tensor | None],
+    eps: float,
+    axis: int | Sequence[int],
+) -> Tensor:
+    axes = distinct_axes(axis, require_tensor(x, function).ndim)
+    x, *affine = promoted(function, x, *(p for p in given if p is not None), domain=FLOATING)
+    normalized = tuple(x.shape[position] for position in axes)
+    for name, parameter in zip(("weight", "bias"), affine, strict=False):
+        if parameter.shape != normalized:
+            raise InvalidArgumentError(
+                f"{function}: the {name} must have shape {normalized}, as axes {axes} of {x.shape} "
+                f"do; got {parameter.shape}"
+            )
+    if axes == (x.ndim - 1,):
+        return apply(op, (x, *affine), {"eps": eps})[0]
+    last = range(x.ndim - len(axes), x.ndim)
+    moved = moveaxis(x, axes, last)
+    rows = moved.reshape(*moved.shape[: last.start], math.prod(normalized))
+    (result,) = apply(op, (rows, *(p.reshape(-1) for p in affine)), {"eps": eps})
+    return moveaxis(result.reshape(moved.shape), last, axes).contiguous()

@@ -1,0 +1,110 @@
+"""Softmax, its logarithm, and the loss that is made of that."""
+
+from typing import Any, Literal
+
+from lanewise.core.dispatch import apply
+from lanewise.core.op import Op, define_op
+from lanewise.core.tensor import Tensor
+from lanewise.ops import reductions
+from lanewise.ops.copying import astype
+from lanewise.ops.creation import asarray
+from lanewise.ops.elementwise import FLOATING, in_float32
+from lanewise.ops.exponentials import exp, log
+from lanewise.ops.gathering import checked_positions, gather_along
+from lanewise.ops.logic import where
+from lanewise.ops.operands import one_axis, with_axis
+from lanewise.plugin_api import shapes
+from lanewise.plugin_api.errors import InvalidArgumentError
+from lanewise.plugin_api.shapes import Shape
+
+
+def _along_an_axis(name: str, doc: str) -> Op:
+    attrs = ["T: floating", "axis: int >= 0"]
+    return define_op(name, inputs=["x: T"], outputs=["y: T"], attrs=attrs, shape=with_axis, doc=doc)
+
+
+def _loss_shape(logits: Shape, labels: Shape) -> Shape:
+    rows = shapes.subshape(shapes.with_rank_at_least(logits, 1), None, -1)
+    try:
+        return shapes.merge(rows, labels)
+    except InvalidArgumentError:
+        raise InvalidArgumentError(
+            f"logits of shape {logits} need labels of shape {rows}; got {labels}"
+        ) from None
+
+
+SOFTMAX = _along_an_axis("Softmax", "exp(x - max(x)), scaled to sum to 1 along an axis.")
+LOG_SOFTMAX = _along_an_axis("LogSoftmax", "The logarithm of Softmax.")
+CROSS_ENTROPY = define_op(
+    "CrossEntropy",
+    inputs=["logits: T", "labels: int64"],
+    outputs=["losses: T"],
+    attrs=["T: floating"],
+    shape=_loss_shape,
+    doc="-LogSoftmax of the last axis, at labels that have passed CheckIndex.",
+)
+
+
+def _below_peak(x: Tensor, axis: int) -> Tensor:
+    return x - reductions.max(x, axis=axis, keepdims=True) if x.size else x
+
+
+@SOFTMAX.decomposition
+@in_float32
+def _softmax(x: Tensor, *, axis: int) -> Tensor:
+    powers = exp(_below_peak(x, axis))
+    return powers / reductions.sum(powers, axis=axis, keepdims=True)
+
+
+@LOG_SOFTMAX.decomposition
+@in_float32
+def _log_softmax(x: Tensor, *, axis: int) -> Tensor:
+    shifted = _below_peak(x, axis)
+    return shifted - log(reductions.sum(exp(shifted), axis=axis, keepdims=True))
+
+
+@CROSS_ENTROPY.decomposition
+def _cross_entropy(logits: Tensor, labels: Tensor) -> Tensor:
+    return 0 - gather_along(log_softmax(logits), labels[..., None], labels.ndim)[..., 0]
+
+
+def softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    """Return `exp(x)` scaled to sum to 1 along an axis, without overflow."""
+    x = FLOATING.operand(x, "softmax")
+    return apply(SOFTMAX, (x,), {"axis": one_axis(axis, x.ndim)})[0]
+
+
+def log_softmax(x: Tensor, /, axis: int = -1) -> Tensor:
+    """Return the logarithm of `softmax`, which stays finite where that rounds to 0."""
+    x = FLOATING.operand(x, "log_softmax")
+    return apply(LOG_SOFTMAX, (x,), {"axis": one_axis(axis, x.ndim)})[0]
+
+
+def cross_entropy(
+    logits: Tensor,
+    labels: Any,
+    /,
+    *,
+    reduction: Literal["mean", "sum", "none"] = "mean",
+    ignore_index: int | None = -100,
+) -> Tensor:
+    """Return `-log_softmax(logits)` at each row's label. The classes are the last axis.
+
+    A row whose label is `ignore_index` has a loss of 0, and does not count toward the mean.
+    """
+    if reduction not in ("mean", "sum", "none"):
+        raise InvalidArgumentError(f"reduction must be 'mean', 'sum' or 'none'; got {reduction!r}")
+    logits = FLOATING.operand(logits, "cross_entropy")
+    labels = labels if isinstance(labels, Tensor) else asarray(labels, device=logits.device)
+    _loss_shape(logits.shape, labels.shape)
+    counts = labels == labels if ignore_index is None else labels != ignore_index
+    classes = checked_positions(labels * counts, logits, logits.ndim - 1, wraps=False)
+    losses = where(counts, apply(CROSS_ENTROPY, (logits, classes))[0], 0)
+    if reduction == "none":
+        return losses
+    return reductions.sum(losses) if reduction == "sum" else _mean_of_counted(losses, counts)
+
+
+@in_float32
+def _mean_of_counted(losses: Tensor, counts: Tensor) -> Tensor:
+    return reductions.sum(losses) / astype(reductions.sum(counts), losses.dtype)

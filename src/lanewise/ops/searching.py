@@ -1,0 +1,117 @@
+"""Finding positions, and the ops whose result's shape depends on the data. Those wait."""
+
+from typing import Any, Literal
+
+from lanewise.core.dispatch import apply
+from lanewise.core.op import define_op
+from lanewise.core.tensor import Tensor
+from lanewise.ops import reductions
+from lanewise.ops.comparison import minimum
+from lanewise.ops.creation import asarray, zeros
+from lanewise.ops.cumulative import cumulative_sum
+from lanewise.ops.elementwise import ORDERED, TRUTH, Operand, promoted
+from lanewise.ops.gathering import gather, take
+from lanewise.ops.logic import where
+from lanewise.ops.manipulation import expand_dims
+from lanewise.ops.operands import as_count, one_axis, require_tensor
+from lanewise.ops.ranges import arange
+from lanewise.ops.sorting import sorts_before
+from lanewise.ops.views import broadcast_to
+from lanewise.plugin_api import dtypes, shapes
+from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+from lanewise.plugin_api.shapes import Shape
+
+
+def _searched_shape(table: Shape, values: Shape, **attrs: Any) -> Shape:
+    shapes.with_rank(table, 1)
+    return values
+
+
+SEARCH_SORTED = define_op(
+    "SearchSorted",
+    inputs=["table: T", "values: T"],
+    outputs=["positions: int64"],
+    attrs=[f"T: {ORDERED.declaration}", "side: {'left', 'right'} = 'left'"],
+    shape=_searched_shape,
+    doc="For each value, the first or last place in a sorted vector at which it could be put.",
+)
+NONZERO = define_op(
+    "Nonzero",
+    inputs=["mask: bool"],
+    outputs=["positions: int64"],
+    shape=lambda mask: (None,),
+    doc="The row-major positions that are true.",
+)
+
+
+@SEARCH_SORTED.decomposition
+def _bisect(table: Tensor, values: Tensor, *, side: str) -> Tensor:
+    count = zeros(values.shape, dtype="int64")
+    for bit in reversed(range(len(table).bit_length())):
+        more = minimum(count + (1 << bit), len(table))
+        last = gather(table, [more - 1])
+        is_passed = sorts_before(last, values) if side == "left" else ~sorts_before(values, last)
+        count = where(is_passed, more, count)
+    return count
+
+
+@NONZERO.decomposition
+def _by_counting(mask: Tensor) -> Tensor:
+    return _owners(cumulative_sum(mask.reshape(-1)))
+
+
+def _owners(ends: Tensor) -> Tensor:
+    """Return each position as many times as a running total grows there."""
+    total = int(ends[-1]) if ends.size else 0
+    return searchsorted(ends, arange(total, device=ends.device), side="right")
+
+
+def searchsorted(
+    x1: Tensor,
+    x2: Operand,
+    /,
+    *,
+    side: Literal["left", "right"] = "left",
+    sorter: Tensor | None = None,
+) -> Tensor:
+    """Return where each element of `x2` belongs in the sorted vector `x1`, or in `x1[sorter]`."""
+    table, values = promoted("searchsorted", x1, x2, domain=ORDERED)
+    if sorter is not None:
+        shapes.merge(table.shape, require_tensor(sorter, "searchsorted").shape)
+        table = take(table, sorter, axis=0)
+    return apply(SEARCH_SORTED, (table, values), {"side": side})[0]
+
+
+def flat_nonzero(x: Tensor) -> Tensor:
+    """Return the row-major positions of the elements other than zero."""
+    return apply(NONZERO, (TRUTH.operand(x, "nonzero"),))[0]
+
+
+def nonzero(x: Tensor, /) -> tuple[Tensor, ...]:
+    """Return, for each axis, the positions of the elements other than zero, in row-major order."""
+    if not require_tensor(x, "nonzero").ndim:
+        raise InvalidArgumentError("a tensor of rank 0 has no positions; add an axis with x[None]")
+    rest, found = flat_nonzero(x), []
+    for size in x.shape[:0:-1]:
+        found.append(rest % size)
+        rest = rest // size
+    return (rest, *reversed(found))
+
+
+def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> Tensor:
+    """Repeat each element along an axis, all alike or by a count each. No axis means flattened."""
+    if axis is None:
+        x, axis = require_tensor(x, "repeat").reshape(-1), 0
+    axis = one_axis(axis, require_tensor(x, "repeat").ndim)
+    before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
+    if isinstance(repeats, int):
+        times = as_count(repeats, "repeats")
+        spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, times, *after))
+        return spread.copy().reshape((*before, length * times, *after))
+    counts = repeats if isinstance(repeats, Tensor) else asarray(repeats, device=x.device)
+    if counts.dtype not in dtypes.INTEGER:
+        raise ArgumentTypeError(f"repeats must be integers; got {counts.dtype}")
+    if counts.size:
+        as_count(reductions.min(counts), "repeats")
+    ends = cumulative_sum(broadcast_to(counts, (length,)), dtype="int64")
+    return gather(x, [_owners(ends)], axis)
