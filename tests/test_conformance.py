@@ -16,3 +16,4 @@ class TestSim(DeviceConformance):
 @pytest.mark.card
 class TestCuda(DeviceConformance):
     device_name = "cuda"
+    op_dtypes = TestSim.op_dtypes

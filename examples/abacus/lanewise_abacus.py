@@ -4,8 +4,9 @@
     lanewise devices
     pytest examples/abacus
 
-The abacus has 64 MiB, in banks that the host knows only by number, and two dtypes. It implements
-the four required methods; streams, events and fills come from the synchronous defaults.
+The abacus has 64 MiB, in banks that the host knows only by number, and five dtypes. It implements
+the four required methods; streams, events and fills come from the synchronous defaults. With
+kernels for the primitives, it gets every other op by decomposition.
 """
 
 import itertools
@@ -61,7 +62,7 @@ class AbacusPlatform(Platform):
     device_type = "ABACUS"
     api_version = (1, 0)
     executor_class = AbacusExecutor
-    dtypes = ("int32", "float32")
+    dtypes = ("bool", "int32", "int64", "uint64", "float32")
 
     def device_count(self):
         return 1
@@ -72,18 +73,35 @@ def operands(ctx):
     return map(ctx.device.executor.beads, (ctx.allocate_output(0), *ctx.inputs))
 
 
-def add(ctx):
-    out, x, y = operands(ctx)
-    np.add(x, y, out=out)
+def elementwise(function):
+    def compute(ctx):
+        out, *inputs = operands(ctx)
+        with np.errstate(all="ignore"):
+            out[...] = function(*inputs)
+
+    return compute
 
 
-def multiply(ctx):
-    out, x, y = operands(ctx)
-    np.multiply(x, y, out=out)
+def gather(ctx):
+    out, x, *indices = operands(ctx)
+    out[...] = x[(slice(None),) * ctx.attr("axis") + tuple(indices)]
+
+
+def scatter(ctx):
+    target, rows, *indices = map(ctx.device.executor.beads, ctx.inputs)
+    for row, *position in zip(rows, *indices, strict=True):
+        target[tuple(position)] = row
+
+
+# These formulas run on NumPy, as the beads do. Real hardware has a kernel for each name.
+ELEMENTWISE = [
+    *("Add", "Subtract", "Multiply", "Divide", "FloorDivide", "Remainder", "Pow", "Sqrt"),
+    *("Exp", "Log", "Sin", "Cos", "Atan2", "Equal", "Less", "Where", "BitwiseAnd", "BitwiseXor"),
+]
 
 
 class Sum:
-    """A kernel with attributes is a class, constructed once for each set of their values."""
+    """Faster than the decomposition. A class is constructed once for each set of attributes."""
 
     def __init__(self, construction):
         self.axes = construction.attr("axes")
@@ -127,6 +145,9 @@ class ClampOnCpu(Clamp):
 
 def register(registry):
     registry.add_platform(AbacusPlatform())
-    registry.add_kernel("Add", "ABACUS", add)
-    registry.add_kernel("Multiply", "ABACUS", multiply)
+    for name in ELEMENTWISE:
+        registry.add_kernel(name, "ABACUS", elementwise(lw.get_op(name).definition.formula.numpy))
+    registry.add_kernel("Cast", "ABACUS", elementwise(lambda x: x))
+    registry.add_kernel("Gather", "ABACUS", gather)
+    registry.add_kernel("Scatter", "ABACUS", scatter)
     registry.add_kernel("Sum", "ABACUS", Sum)

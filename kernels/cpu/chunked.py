@@ -25,7 +25,7 @@ def reduce_chunks(
         for axis in axes:
             number = box[axis].start // chunk[axis]
             kept[axis], place[axis] = slice(None), slice(number, number + 1)
-        partials[tuple(place)] = reduce(x[(*box, ...)], tuple(kept))
+        partials[tuple(place)] = reduce(x[box] if box else x, tuple(kept))
 
     for_each_chunk(run, x, axes)
     return partials

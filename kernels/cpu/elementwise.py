@@ -1,6 +1,5 @@
 """Elementwise ops, copies and casts. Large ones run in parts on all threads."""
 
-import functools
 import itertools
 import math
 from collections.abc import Callable
@@ -37,20 +36,20 @@ class Elementwise:
         assert construction.formula is not None
         self._function = construction.formula.numpy
         self._is_ufunc = isinstance(self._function, np.ufunc)
-        self._scalar, self._large = _LOOPS.get(construction.op_name, (None, LARGE))
+        self._scalar, self._large = _LOOPS.get(construction.op_name, ("", LARGE))
 
     def compute(self, ctx: KernelContext) -> None:
         inputs = [tensor.host_view() for tensor in ctx.inputs]
         out = ctx.allocate_output(0).host_view()
         if out.size < self._large:
             if self._is_ufunc:
-                quiet().run(self._function, *inputs, out, casting="unsafe")
+                quiet().run(self._function, *inputs, out=out, casting="unsafe")
             else:
                 quiet().run(self._evaluate, inputs, out)
         elif self._scalar and CAN_COMPILE and out.dtype in (np.float32, np.float64):
             self._run_loop(self._scalar, inputs[0], out)
         elif self._is_ufunc:
-            _apply_in_parts(functools.partial(self._function, casting="unsafe"), *inputs, out)
+            _apply_in_parts(self._call_ufunc, *inputs, out)
         else:
             views = [np.broadcast_to(x, out.shape) for x in inputs]
 
@@ -58,6 +57,9 @@ class Elementwise:
                 self._evaluate([view[box] for view in views], out[box])
 
             for_each_chunk(evaluate, out)
+
+    def _call_ufunc(self, *arrays: Array) -> None:
+        self._function(*arrays[:-1], out=arrays[-1], casting="unsafe")
 
     def _evaluate(self, inputs: list[Array], out: Array) -> None:
         np.copyto(out, self._function(*map(widened, inputs)), "unsafe")

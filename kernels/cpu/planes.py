@@ -14,7 +14,7 @@ from lanewise.plugin_api import KernelContext
 def float_planes(
     ctx: KernelContext, x: Array, axis: int, out: Array
 ) -> Iterator[tuple[Array, Array]]:
-    """Give `as_planes` of `x` in float32 or float64, and an array of that dtype that becomes `out`."""
+    """Give `as_planes` of `x` in float32 or float64, and an array like that which becomes `out`."""
     dtype = np.promote_types(x.dtype, np.float32)
     planes = as_planes(x, axis, axis + 1) if x.dtype == dtype else None
     if planes is None:

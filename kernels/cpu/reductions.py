@@ -117,7 +117,11 @@ class Position(Reduce):
 
 KERNELS = {
     **dict.fromkeys(REDUCERS, Reduce),
-    "Mean": Mean, "Var": Spread, "Std": Spread, "ArgMin": Position, "ArgMax": Position,
+    "Mean": Mean,
+    "Var": Spread,
+    "Std": Spread,
+    "ArgMin": Position,
+    "ArgMax": Position,
 }
 
 

@@ -19,6 +19,7 @@ _LN2_PARTS = {
     4: (0.693359375, -2.1219444005469057e-4),
     8: (0.6931471803691238, 1.9082149292705877e-10),
 }
+_ROOT_HALF = (0.7071067811865476, -4.833646656726457e-17)
 _TAYLOR_DEGREE = {4: 7, 8: 13}
 
 
@@ -123,10 +124,18 @@ def exp(dtype: str) -> Scalar:
     return inlined(scalar)
 
 
+def _gelu_by_erfc(x: float) -> float:
+    x = maximum(x, -40.0)
+    z = x * -_ROOT_HALF[0]
+    # erfc magnifies the rounding error of z by 2 * z * z.
+    lost = _fused_multiply_add(x, -_ROOT_HALF[0], -z) - x * _ROOT_HALF[1]
+    return x / 2 * (1 - 2 * z * lost if z > 1 else 1.0) * math.erfc(z)
+
+
 def gelu(dtype: str) -> Scalar:
     """Return x times the normal distribution function of x."""
     if dtype == "float64":
-        return inlined(lambda x: maximum(x, -40.0) * (math.erfc(x * -math.sqrt(0.5)) / 2))
+        return inlined(_gelu_by_erfc)
     real, power = np.float32, exp(dtype)
     one, half, scale, end = real(1), real(0.5), real(4), real(14.5)
 

@@ -13,7 +13,7 @@ template <class T, class Move> inline T shuffled(T value, Move move) {
     } bits{};
     bits.value = value;
 #pragma unroll
-    for (uint32& word : bits.words) word = move(word);
+    for (int i = 0; i < (sizeof(T) + 3) / 4; ++i) bits.words[i] = move(bits.words[i]);
     return bits.value;
 }
 

@@ -7,14 +7,14 @@
 
 // Beside the square of this, 1 is lost.
 template <class T> constexpr T HUGE_MODULUS = sizeof(T) == 4 ? T(0x1p24) : T(0x1p53);
-template <class T> constexpr T TINY = sizeof(T) == 4 ? T(0x1p-100) : T(0x1p-960);
+template <class T> constexpr T TINY = T(sizeof(T) == 4 ? 0x1p-100 : 0x1p-960);
 
 template <class T> inline bool operator==(Complex<T> a, Complex<T> b) {
     return a.re == b.re && a.im == b.im;
 }
 template <class T> inline bool is_nan(Complex<T> z) { return isnan(z.re) || isnan(z.im); }
 template <class T> inline bool is_infinite(Complex<T> z) { return isinf(z.re) || isinf(z.im); }
-template <class T> inline T modulus(Complex<T> z) { return hypot(z.re, z.im); }
+template <class T> inline T modulus(Complex<T> z) { return hypotenuse(z.re, z.im); }
 
 COMPLEX negate(Complex<T> z) { return {-z.re, -z.im}; }
 COMPLEX conjugate(Complex<T> z) { return {z.re, -z.im}; }
@@ -37,8 +37,8 @@ COMPLEX operator/(Complex<T> a, Complex<T> b) {
 
 COMPLEX sign(Complex<T> z) {
     if (isinf(z.re) != isinf(z.im)) return {isinf(z.re) ? sign(z.re) : 0, isinf(z.im) ? sign(z.im) : 0};
-    if (isinf(modulus(z))) z = scaled(z, T(0.5));
     T length = modulus(z);
+    if (isinf(length) || length < TINY<T>) length = modulus(z = scaled(z, isinf(length) ? T(0.5) : 1 / TINY<T>));
     return length == 0 ? Complex<T>{} : Complex<T>{z.re / length, z.im / length};
 }
 
@@ -108,7 +108,7 @@ COMPLEX hyperbolic_times(T x, T p, T q) {
 
 COMPLEX sinh(Complex<T> z) {
     if (z.im == 0) return {sinh(z.re), z.im};
-    if (!isfinite(z.im) && (z.re == 0 || isinf(z.re))) return {z.re, z.im - z.im};
+    if (!isfinite(z.im) && (z.re == 0 || isinf(z.re))) return {z.re == 0 ? z.re : fabs(z.re), z.im - z.im};
     return hyperbolic_times(z.re, cos(z.im), sin(z.im));
 }
 

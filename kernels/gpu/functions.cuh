@@ -81,6 +81,12 @@ template <class T> inline T power(T a, T b) {
     else return power_by_squaring(a, wrapping(b), T(1));
 }
 
+// CUDA's own may round the largest number up to infinity.
+template <class T> inline T hypotenuse(T a, T b) {
+    T larger = maximum(fabs(a), fabs(b));
+    return fmin(fabs(a), fabs(b)) < larger * T(0x1p-30) ? larger : hypot(a, b);
+}
+
 template <class T> inline T log_add_exp(T a, T b) {
     return maximum(a, b) + (a == b ? LN2<T> : log1p(exp(-fabs(a - b))));
 }

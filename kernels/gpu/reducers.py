@@ -37,7 +37,7 @@ class Request(NamedTuple):
 
     element: DType
     result: DType
-    count: int
+    terms: int
     correction: float = 0.0
 
 
@@ -52,7 +52,7 @@ def _plain(name: str, identity: str, combine: str, **rest: str) -> Callable[[Req
 
 def _mean(r: Request) -> Reducer:
     finish = "convert<Result>(divided(total, divisor))"
-    return summing(r.result)._replace(name="mean", finish=finish, divisor=r.count)
+    return summing(r.result)._replace(name="mean", finish=finish, divisor=r.terms)
 
 
 def _moments(name: str, real: DType, finish: str, divisor: float) -> Reducer:
@@ -64,9 +64,9 @@ def _moments(name: str, real: DType, finish: str, divisor: float) -> Reducer:
 
 def _spread(name: str, function: str) -> Callable[[Request], Reducer]:
     def make(r: Request) -> Reducer:
-        freedom = r.count - r.correction
+        freedom = r.terms - r.correction
         finish = f"convert<Result>({function}(divided(total.squares, divisor)))"
-        divisor = freedom if freedom > 0 and r.count else math.nan
+        divisor = freedom if freedom > 0 and r.terms else math.nan
         return _moments(name, work_dtype(r.element), finish, divisor)
 
     return make
@@ -75,7 +75,7 @@ def _spread(name: str, function: str) -> Callable[[Request], Reducer]:
 def _position(name: str, worst: str, is_greatest: bool) -> Callable[[Request], Reducer]:
     def make(r: Request) -> Reducer:
         value = work_dtype(r.element)
-        position = np.dtype("uint64" if value.itemsize == 8 else index_type(r.count))
+        position = np.dtype("uint64" if value.itemsize == 8 else index_type(r.terms))
         return Reducer(
             name,
             struct_dtype(f"Candidate<{value}, {position}>", 2 * position.itemsize),

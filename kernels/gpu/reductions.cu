@@ -69,7 +69,7 @@ inline void accumulate(Total (&totals)[TOTALS], const Geometry& geometry, const 
     }
 }
 
-extern "C" __global__ void __launch_bounds__(THREADS)
+extern "C" __global__ void __launch_bounds__(THREADS, 2)
 NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ x) {
     const Index output = ALONG_ROWS ? Index(blockIdx.x) * blockDim.y + threadIdx.y
                                     : Index(blockIdx.x) * blockDim.x + threadIdx.x;

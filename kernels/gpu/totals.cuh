@@ -15,7 +15,7 @@ template <class T> inline Complex<T> divided(Complex<T> total, Divisor by) {
 }
 
 // `squares` adds up the squared deviations from the mean. Merging these cancels nothing.
-template <class T> struct alignas(4 * sizeof(T)) Moments { T count, mean, squares, unused; };
+template <class T> struct alignas(16) Moments { T count, mean, squares, unused; };
 
 template <class T> inline Moments<T> moments_of(T x) { return {1, x, x - x}; }
 

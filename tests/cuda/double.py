@@ -21,6 +21,7 @@ from cupy.cuda import runtime as real_runtime
 from lanewise.devices.cuda import card, executor, module, streams
 
 CAPACITY = 2**28
+LEGACY_STREAM = 1
 OUT_OF_MEMORY, INVALID_VALUE, NO_CONTEXT, NOT_FOUND = 2, 1, 201, 500
 NEED_NO_CONTEXT = {"ctxGetCurrent", "ctxSetCurrent", "getDeviceCount", "setDevice"}
 PYTHON_TYPES = {"bytes": bytes, "str": str, "char *": bytes, "": object}
@@ -85,12 +86,16 @@ class Checked:
 
 
 class Cuda:
-    """Two cards whose work ends at once. `widths` are the parameters' sizes for the next launch."""
+    """Two cards whose work ends at once. `widths` are the parameters' sizes for the next launch.
+
+    `waits` lists who waited, a stream or "host", and for which stream.
+    """
 
     def __init__(self, monkeypatch):
         self.sticky_status = 0
+        self.waits = []
         self.launches, self.widths = [], []
-        self.memory, self.streams, self.events, self.functions = {}, set(), {}, {}
+        self.memory, self.streams, self.events, self.functions = {}, {LEGACY_STREAM}, {}, {}
         self._handles = itertools.count(100)
         self._thread = threading.local()
         self._variable = np.zeros(16, np.uint8)
@@ -159,6 +164,10 @@ class Cuda:
 
     def streamSynchronize(self, stream):
         assert stream in self.streams
+        self.waits.append(("host", stream))
+
+    def deviceSynchronize(self):
+        self.waits.append(("host", "device"))
 
     def streamQuery(self, stream):
         assert stream in self.streams
@@ -166,7 +175,7 @@ class Cuda:
 
     def streamWaitEvent(self, stream, event):
         assert stream in self.streams
-        assert event in self.events
+        self.waits.append((stream, self.events[event]["stream"]))
 
     def launchHostFunc(self, stream, callback, argument):
         callback(argument)
@@ -177,7 +186,7 @@ class Cuda:
 
     def eventRecord(self, event, stream):
         assert stream in self.streams
-        self.events[event]["time"] = time.perf_counter()
+        self.events[event] |= {"time": time.perf_counter(), "stream": stream}
 
     def eventQuery(self, event):
         return 0

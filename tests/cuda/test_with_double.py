@@ -102,7 +102,7 @@ def test_events_and_streams_do_not_pile_up(cuda, device):
     for _ in range(50):
         device.stream().record()
     device.synchronize()
-    assert len(cuda.events) == len(cuda.streams) == 1
+    assert len(cuda.events) == len(cuda.streams - {double.LEGACY_STREAM}) == 1
 
 
 def test_a_fault_lists_the_launches_and_loses_the_device(cuda, device, module):

@@ -1,6 +1,7 @@
 """Inputs for the built-in ops, and their results in float64."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import ml_dtypes
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.testing.references import reference
 
 # Replaces the fixture of conftest.py, for work that is too large to check.
 unchecked = pytest.mark.parametrize("all_checks", [None], ids=["unchecked"])
@@ -64,21 +66,36 @@ class Op(NamedTuple):
     reference: Callable
     ulps: float = 1
     sums: bool = False
+    floor: float = 0
 
     def check(self, result, *arrays):
         arrays = [wide(array) for array in arrays]
         with np.errstate(all="ignore"):
             scale = self.reference(*map(np.abs, arrays)) if self.sums else None
-            assert_within(result, self.reference(*arrays), self.ulps, scale)
+            expected = self.reference(*map(np.copy, arrays))
+            if self.floor:
+                scale = np.maximum(np.abs(expected), self.floor)
+            assert_within(result, expected, self.ulps, scale)
 
 
 def reduction(name, axis=None, **more):
+    sums, options = name in ("sum", "mean"), {"keepdims": more.get("keepdims", False)}
     return Op(
         lambda x: getattr(lw, name)(x, axis=axis, **more),
-        lambda x: getattr(np, name)(x, axis=axis, keepdims=more.get("keepdims", False)),
-        ulps=4 if name == "sum" else 0,
-        sums=name == "sum",
+        lambda x: getattr(np, name)(x, axis=axis, **options),
+        ulps={"sum": 4, "mean": 4, "var": 8, "std": 8, "prod": 64}.get(name, 0),
+        sums=sums,
     )
+
+
+def call(function, ulps=0, **options):
+    """Return the op that is `function(xp, *inputs)` in both namespaces."""
+    return Op(partial(function, lw), partial(function, reference), ulps, **options)
+
+
+def nn(name, *arguments, ulps=8, **keywords):
+    """Return an op whose results are near 1, or whose errors are not smaller for smaller ones."""
+    return call(lambda xp, *xs: getattr(xp.nn, name)(*xs, *arguments, **keywords), ulps, floor=1)
 
 
 def softmax_along(axis):
@@ -100,11 +117,12 @@ MATMUL = Op(lw.matmul, np.matmul, ulps=8, sums=True)
 class Input:
     """Random elements of a shape, seen through a view: `Input(4, 6).T[1:]`."""
 
-    def __init__(self, *shape, views=()):
-        self.shape, self.views = shape, views
+    def __init__(self, *shape, views=(), below=None):
+        """With `below`, the elements are indices."""
+        self.shape, self.views, self.below = shape, views, below
 
     def _then(self, view):
-        return Input(*self.shape, views=(*self.views, view))
+        return Input(*self.shape, views=(*self.views, view), below=self.below)
 
     def __getitem__(self, index):
         return self._then(lambda xp, x: x[index])
@@ -121,7 +139,8 @@ class Input:
 
     def make(self, dtype, device, seed=0):
         """Return the same view of a NumPy array and of a tensor."""
-        array = random(self.shape, dtype, seed)
+        array = random(self.shape, dtype if self.below is None else "int64", seed)
+        array = array if self.below is None else array % self.below
         tensor = lw.asarray(array.copy(), device=device)
         for view in self.views:
             array, tensor = view(np, array), view(lw, tensor)

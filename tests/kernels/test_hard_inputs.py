@@ -4,7 +4,15 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from tests.kernels.reference import EXP, assert_within, random, reduction, softmax_along, unchecked
+from tests.kernels.reference import (
+    EXP,
+    assert_within,
+    nn,
+    random,
+    reduction,
+    softmax_along,
+    unchecked,
+)
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -14,6 +22,42 @@ INF, NAN = np.inf, np.nan
 @pytest.mark.parametrize("function", [lw.min, lw.max])
 def test_nan_wins_a_reduction(device, function):
     assert np.isnan(function(lw.asarray(np.float32([NAN, -1, 0, 1]))).item())
+
+
+@pytest.mark.parametrize("function", [lw.argmin, lw.argmax])
+@pytest.mark.parametrize("start", [0, 300_001])
+@unchecked
+def test_the_first_nan_is_the_position_of_an_extreme(device, function, start):
+    array = np.concatenate([np.zeros(start), [NAN, -1, 0, 1], [NAN] * start], dtype=np.float32)
+    assert function(lw.asarray(array)).item() == start
+
+
+@pytest.mark.parametrize("descending", [False, True])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_sorting_puts_nan_last_and_keeps_the_order_of_zeros(device, descending, dtype):
+    x = lw.asarray([NAN, 0, -INF, -0.0, -NAN, 0, INF], dtype=dtype)
+    expected = [0, 4, 6, 1, 3, 5, 2] if descending else [2, 1, 3, 5, 6, 0, 4]
+    assert lw.argsort(x, descending=descending).tolist() == expected
+    assert lw.sort(x, descending=descending).numpy().tobytes() == x.numpy()[expected].tobytes()
+    assert lw.searchsorted(lw.sort(x), x[:2]).tolist() == [5, 1]
+    assert lw.unique_counts(x).counts.tolist() == [1, 3, 1, 1, 1]
+
+
+@pytest.mark.parametrize("shape", [(6, 1000), (6, 70_004)])
+def test_norms_of_extreme_rows(device, shape):
+    array = random(shape)
+    array[0] = 0.1
+    array[1, 0] = 1e6
+    array[2, 700], array[3, -1] = INF, NAN
+    array[4] += 100
+    for name in ("layer_norm", "rms_norm"):
+        op = nn(name, ulps=128 if shape[1] > 32_768 else 8)
+        op.check(op.run(lw.asarray(array)), array)
+
+
+def test_a_large_mean_does_not_drown_the_variance(device):
+    array = random((70_001,)) + np.float32(1e4)
+    assert_within(lw.var(lw.asarray(array)), array.var(dtype=np.float64), ulps=2000)
 
 
 @pytest.mark.parametrize(("name", "axis"), [("min", 1), ("max", 0), ("sum", 0), ("sum", 1)])
@@ -75,6 +119,17 @@ def test_overflow_is_silent_and_denormals_are_kept(device):
 def test_a_long_axis_of_ones(device):
     ones = lw.broadcast_to(lw.ones((2,), dtype="float32"), (20_000_000, 2))
     assert lw.sum(ones.copy(), axis=0).numpy().tolist() == [20_000_000, 20_000_000]
+    assert lw.mean(ones.copy(), axis=0).tolist() == [1, 1]
+    assert lw.cumulative_sum(ones[:, 0])[-1].item() == 20_000_000
+
+
+@unchecked
+def test_a_position_past_2_to_the_31(device):
+    x = lw.zeros(2**31 + 1, dtype="uint8")
+    x[-1] = 1
+    assert (lw.argmax(x).item(), x[lw.asarray([2**31])].item()) == (2**31, 1)
+    del x
+    device.release_cached_memory()
 
 
 def test_16_bit_floats_are_summed_wider(device):

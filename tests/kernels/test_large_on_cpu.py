@@ -11,6 +11,7 @@ import pytest
 import lanewise as lw
 from lanewise.kernels import cpu as cpu_kernels
 from lanewise.kernels.cpu.parts import LARGE
+from tests.kernels.cases import ARGSORT, SCATTER_ADD, TAKE, scan
 from tests.kernels.reference import (
     ADD,
     COPY,
@@ -18,7 +19,9 @@ from tests.kernels.reference import (
     MULTIPLY,
     Case,
     Input,
+    call,
     cast,
+    nn,
     reduction,
     softmax_along,
 )
@@ -53,6 +56,32 @@ CASES = {
     "softmax columns": Case(softmax_along(1), [Input(2, 30, 5001)]),
     "softmax transposed": Case(softmax_along(1), [Input(1001, 301).T], "float16"),
     "softmax float64": Case(softmax_along(1), [Input(301, 1001)], "float64"),
+    "log_softmax long rows": Case(nn("log_softmax"), [Input(301, 1001)]),
+    "log_softmax short rows": Case(nn("log_softmax"), [Input(30_001, 10)]),
+    "log_softmax columns": Case(nn("log_softmax", 0), [Input(30, 10_001)]),
+    "layer_norm": Case(nn("layer_norm"), [Input(301, 1100)[:, :1001], Input(1001), Input(1001)]),
+    "layer_norm float64": Case(nn("layer_norm"), [Input(1001, 301).T], "float64"),
+    "rms_norm": Case(nn("rms_norm"), [Input(301, 1001), Input(2002)[::2]], "bfloat16"),
+    "gelu": Case(nn("gelu"), [Input(601, 503).T]),
+    "gelu float16": Case(nn("gelu", approximate="tanh"), [Input(300_001)], "float16"),
+    "where": Case(call(lambda xp, a, b: xp.where(a > b, a, b)), [Input(601, 503), Input(503)]),
+    "mean": Case(reduction("mean", 0), [Input(601, 503)], "complex64"),
+    "prod": Case(reduction("prod", 1), [Input(30_001, 10)]),
+    "count": Case(reduction("count_nonzero", (0, 2)), [Input(60, 50, 101)], "int8"),
+    "all": Case(reduction("all", 1), [Input(100_001, 3)], "bool"),
+    "var": Case(reduction("var"), [Input(300_001)]),
+    "std columns": Case(reduction("std", 0), [Input(601, 503)[::-1]]),
+    "argmax": Case(reduction("argmax"), [Input(300_001)], "int8"),
+    "argmin columns": Case(reduction("argmin", 1), [Input(2, 601, 503)], "bfloat16"),
+    "scan": Case(scan(0), [Input(300_001)]),
+    "scan columns": Case(scan(1), [Input(2, 601, 503)]),
+    "argsort": Case(ARGSORT, [Input(601, 503)], "int8"),
+    "sort": Case(call(lambda xp, x: xp.sort(x, axis=0)), [Input(601, 503)]),
+    "take": Case(TAKE, [Input(601, 503), Input(3, 401, below=601)]),
+    "take columns": Case(
+        call(lambda xp, x, i: x[:, i]), [Input(601, 503).T, Input(1201, below=601)]
+    ),
+    "scatter_add": Case(SCATTER_ADD, [Input(601, 503), Input(1201, below=601), Input(1201, 503)]),
 }
 
 PROGRAM = """
@@ -63,6 +92,7 @@ import lanewise as lw
 x = lw.asarray(np.random.default_rng(0).standard_normal((1501, 1001), np.float32))
 results = [lw.sum(x, axis=axis, dtype="float64") for axis in (None, 0, 1)]
 results += [lw.nn.softmax(x, axis) for axis in (0, 1)]
+results += [lw.var(x.astype("float64"), axis=0), lw.cumulative_sum(x, axis=0), lw.nn.layer_norm(x)]
 print(hashlib.sha256(b"".join(r.numpy().tobytes() for r in results)).hexdigest())
 print("numba" in sys.modules)
 """

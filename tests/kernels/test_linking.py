@@ -1,20 +1,26 @@
 """The built-in kernels compile and link for cards that are not here."""
 
+from pathlib import Path
+
 import pytest
 
 import lanewise as lw
-from lanewise.kernels.gpu.plans import Launch
+from lanewise.kernels import gpu
 from tests.kernels.cases import CASES
 
 
 def planned_kernels(monkeypatch):
-    """Return the first instance of each kernel name that the cases would launch."""
+    """Return an instance of each source, by the first word of its name."""
     kernels = {}
 
-    def note(launch, *arguments):
-        kernels.setdefault((launch.kernel.file_path, launch.kernel.name), launch.kernel)
+    launch = lw.RawKernel.__call__
 
-    monkeypatch.setattr(Launch, "__call__", note)
+    def note(kernel, *arguments):
+        kernels.setdefault((kernel.file_path, kernel.name.split("_")[0]), kernel)
+        launch(kernel, *arguments)
+
+    monkeypatch.setattr(lw.RawKernel, "__call__", note)
+    lw.random.normal(3, device="sim")
     for case in CASES.values():
         _, tensors = case.make(lw.device("sim"))
         case.op.run(*tensors)
@@ -24,7 +30,8 @@ def planned_kernels(monkeypatch):
 @pytest.mark.parametrize("capability", [(8, 0), (9, 0), (10, 0)], ids=["sm_80", "sm_90", "sm_100"])
 def test_every_kernel_links_without_spills(capability, monkeypatch):
     kernels = planned_kernels(monkeypatch)
-    assert len({kernel.file_path for kernel in kernels}) == 5
+    sources = {Path(kernel.file_path).name for kernel in kernels}
+    assert sources == {path.name for path in Path(gpu.__file__).parent.glob("*.cu")}
     for kernel in kernels:
         resources = kernel.resources(compute_capability=capability)
         assert resources.registers > 0

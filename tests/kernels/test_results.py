@@ -5,7 +5,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.kernels.gpu import geometry
-from tests.kernels.cases import CASES
+from tests.kernels.cases import CASES, NN
 from tests.kernels.reference import (
     ADD,
     COPY,
@@ -30,9 +30,10 @@ def test_matches_the_reference(device, name):
 def test_card_agrees_with_the_simulator(card, name):
     case = CASES[name]
     on_card, on_sim = (case.check(device).numpy() for device in (card, lw.device("sim")))
-    if name.split()[0] in ("exp", "softmax", "matmul") or "complex" in name:
+    is_exact = name.split()[0] not in ("exp", "matmul", "var", "std") and name not in NN
+    if not is_exact or "complex" in name:
         # Approximate instructions, contracted multiply-adds and cuBLAS round in their own ways.
-        scale = np.abs(on_sim).max() if case.op.sums else None
+        scale = np.abs(on_sim).max() if case.op.sums or case.op.floor else None
         assert_within(on_card, on_sim.astype(np.result_type(on_sim, np.float64)), 16, scale)
     else:
         assert on_card.tobytes() == on_sim.tobytes()
@@ -40,7 +41,7 @@ def test_card_agrees_with_the_simulator(card, name):
 
 @pytest.mark.parametrize(
     "target",
-    [Input(2100)[::-3], Input(3001)[1:], Input(40, 68)[:, :64], Input(129, 65).T],
+    [Input(3300)[::-3], Input(3001)[1:], Input(40, 68)[:, :64], Input(129, 65).T],
     ids=["strided", "unaligned", "sliced", "transposed"],
 )
 @pytest.mark.parametrize("is_broadcast", [False, True])
@@ -92,14 +93,16 @@ def test_the_portable_matmul_on_a_card(card, name):
 
 
 def test_one_layout_at_two_alignments(gpu):
-    array = random((1004,))
+    array = random((1104,))
     x = lw.asarray(array)
     for start in (0, 1, 4, 2):
-        part = slice(start, start + 1000)
+        part = slice(start, start + 1100)
         ADD.check(x[part] + x[part], array[part], array[part])
 
 
-@pytest.mark.parametrize("name", ["sum 70001", "sum 132 columns of 700", "matmul 5x3001x3"])
+@pytest.mark.parametrize(
+    "name", ["sum 70001", "sum 132 columns of 700", "matmul 5x3001x3", "scan 5003", "scatter_add"]
+)
 def test_the_order_of_threads_does_not_change_the_bits(sim, name):
     results = set()
     for seed in (1, 2, 3):

@@ -49,6 +49,44 @@ def test_chains_of_views_match_numpy():
             assert np.shares_memory(tensor.numpy(), base) == np.shares_memory(array, base)
 
 
+@pytest.mark.parametrize(
+    "key",
+    [
+        np.s_[[1, 0], ..., [[2], [3]]],
+        np.s_[:, 1, ..., [0, 0]],
+        np.s_[1, :, [0, 2]],
+        np.s_[..., True, 0],
+        np.s_[False],
+        np.s_[[]],
+        np.s_[:, [True, False, True], None, np.uint8([3, 1])],
+        np.s_[np.array(1), range(2)],
+    ],
+)
+def test_lists_and_arrays_index_as_in_numpy(device, key):
+    array = np.arange(24, dtype=np.int32).reshape(2, 3, 4)
+    tensor = lw.asarray(array, copy=True)
+    with lw.placement("explicit"):
+        np.testing.assert_array_equal(tensor[key].numpy(), array[key], strict=True)
+        tensor[key] += 100
+    array[key] += 100
+    np.testing.assert_array_equal(tensor.numpy(), array)
+
+
+def test_an_index_out_of_range_writes_nothing_and_leaves_the_device_usable(device):
+    x = lw.arange(4, dtype="int32")
+    with pytest.raises(IndexError, match="index 4 is outside axis 0"):
+        x[lw.asarray([0, 4])] = 9
+    assert x.tolist() == [0, 1, 2, 3]
+
+
+def test_an_indexed_write_reads_its_source_and_indices_first(device):
+    x = lw.asarray([1, 2, 3, 0])
+    x[x] = x
+    x[x > 2] = 7
+    x[[1, 0]] = x[:2]
+    assert x.tolist() == [1, 0, 2, 7]
+
+
 def test_overlap_in_place(device):
     x = lw.asarray(np.arange(10_000, dtype=np.float32).reshape(100, 100))
     x += x.T
@@ -77,8 +115,12 @@ def test_writes_through_views(device):
     [
         (lambda x: x[2], IndexError, "index 2 is outside axis 0"),
         (lambda x: x[0, 0, 0], IndexError, "too many"),
-        (lambda x: x[[0, 1]], TypeError, "integers, slices"),
-        (lambda x: x[True], TypeError, "integers, slices"),
+        (lambda x: x[0.5], IndexError, "integers, slices"),
+        (lambda x: x["a"], TypeError, "integers, slices"),
+        (lambda x: x[x], TypeError, "must be integers; got float64"),
+        (lambda x: x[:, [0, -4]], IndexError, "index -4 is outside axis 1"),
+        (lambda x: x[[0, 1], [0, 1, 2]], IndexError, "do not match"),
+        (lambda x: x[x[0] > 0], IndexError, r"mask of shape \(3,\)"),
         (lambda x: x[::0], ValueError, "zero"),
         (lambda x: x.reshape(4, -1), ValueError, "cannot reshape"),
         (lambda x: x.reshape(-2, -3), ValueError, "cannot reshape"),

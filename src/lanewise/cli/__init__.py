@@ -9,6 +9,7 @@ from typing import Annotated, Any
 import typer
 
 import lanewise
+from lanewise.cli.bench import bench
 from lanewise.cli.compare import compare
 from lanewise.cli.devices import devices
 from lanewise.cli.run import PASS_ON_THE_REST, run
@@ -22,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.command()(bench)
 app.command()(compare)
 app.command()(devices)
 app.command(context_settings=PASS_ON_THE_REST)(run)

@@ -30,7 +30,7 @@ def as_kernel(op: OpDef, function: Callable[..., Any]) -> Callable[["Context"], 
         outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
         if len(outputs) != ctx.num_outputs:
             raise FailedPreconditionError(
-                f"{op.name} has {ctx.num_outputs} outputs, but its decomposition gave {len(outputs)}"
+                f"{op.name} has {ctx.num_outputs} outputs, and its decomposition {len(outputs)}"
             )
         for index, output in enumerate(outputs):
             # Like a kernel's, the outputs are new and contiguous.

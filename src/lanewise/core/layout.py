@@ -81,7 +81,7 @@ def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]
 def as_integers(values: Any, what: str) -> tuple[int, ...]:
     """Read an integer or a sequence of integers."""
     try:
-        is_many = hasattr(values, "__len__") and getattr(values, "ndim", 1)
+        is_many = hasattr(values, "__len__") and getattr(values, "ndim", None) != 0
         items = values if is_many else (values,)
         return tuple(map(operator.index, items))
     except TypeError:

@@ -91,7 +91,7 @@ def pow(x1: Operand, x2: Operand, /) -> Tensor:
 @composite(NUMBER, np.negative, "negate(a)")
 def negative(x: Tensor, /) -> Tensor:
     """Return `-x`."""
-    return np.negative(x.dtype.type(0)) - x
+    return subtract(np.negative(x.dtype.type(0)), x)
 
 
 @composite(NUMBER, np.positive, "a")
@@ -144,7 +144,7 @@ def abs(x: Tensor, /) -> Tensor:
     return hypot(real(x), imag(x)) if is_complex else _abs(x)
 
 
-@composite(FLOATING, np.hypot, "hypot(a, b)", commutative=True)
+@composite(FLOATING, np.hypot, "hypotenuse(a, b)", commutative=True)
 def hypot(x1: Operand, x2: Operand, /) -> Tensor:
     """Return `sqrt(x1**2 + x2**2)`, without overflow on the way."""
     first, second = copysign(x1, 1), copysign(x2, 1)
@@ -153,7 +153,15 @@ def hypot(x1: Operand, x2: Operand, /) -> Tensor:
     return where(isinf(first) | isinf(second), math.inf, length)
 
 
-@composite(NUMBER, np.sign, "sign(a)")
+def _sign_on_host(x: NDArray[Any]) -> Any:
+    if x.dtype.kind == "c":
+        # NumPy divides by a modulus that may have overflowed, or lost its digits.
+        scale = np.where(np.abs(x) < 1, 2.0**60, 0.5).astype(x.real.dtype)
+        x = np.where(np.isfinite(x), x * scale, x)
+    return np.sign(x)
+
+
+@composite(NUMBER, _sign_on_host, "sign(a)")
 def sign(x: Tensor, /) -> Tensor:
     """Return -1, 0, 1 or NaN; for a complex number, `x / abs(x)` or 0."""
     if x.dtype in dtypes.COMPLEX:

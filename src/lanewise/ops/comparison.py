@@ -118,7 +118,7 @@ def clip(x: Tensor, /, min: Operand | None = None, max: Operand | None = None) -
 
 
 def _bound(value: Any, x: Tensor) -> Tensor:
-    """Return a bound in the dtype of `x`. One that lies past that dtype's range stops at its end."""
+    """Return a bound in the dtype of `x`. One past that dtype's range stops at its end."""
     if x.dtype in dtypes.INTEGER:
         _, high, low, _ = iinfo(x)
         if isinstance(value, int | float | np.generic):

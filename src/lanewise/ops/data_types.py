@@ -48,7 +48,7 @@ def finfo(type: Any, /) -> FloatInfo:
     dtype = _dtype_of(type)
     if dtype not in dtypes.FLOATING + dtypes.COMPLEX:
         raise InvalidArgumentError(f"finfo takes a floating or complex dtype; got {dtype}")
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     limits = map(float, (info.eps, info.max, info.min, info.smallest_normal))
     eps, largest, lowest, smallest_normal = limits
     return FloatInfo(info.bits, eps, largest, lowest, smallest_normal, as_dtype(info.dtype))

@@ -101,7 +101,7 @@ def consume_capsule(capsule: Any) -> tuple[NDArray[Any], bool]:
     is_bfloat16 = (tensor.code, tensor.bits) == (_BFLOAT, 16)
     tensor.device_type, tensor.code = CPU, _UNSIGNED if is_bfloat16 else tensor.code
     try:
-        owner = np.from_dlpack(_Producer(capsule))  # type: ignore[arg-type]
+        owner = np.from_dlpack(_Producer(capsule))
     except (BufferError, RuntimeError) as error:
         raise ExchangeError(f"no tensor can hold this array: {error}") from None
     finally:

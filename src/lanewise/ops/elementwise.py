@@ -106,7 +106,7 @@ def composite(
         name, code = function.__name__.lstrip("_"), function.__code__
         inputs = code.co_varnames[: code.co_argcount]
         op = define_op(
-            name.title().replace("_", ""),
+            "".join(map(str.capitalize, name.split("_"))),
             inputs=[f"{argument}: T" for argument in inputs],
             outputs=[f"out: {result}"],
             attrs=[f"T: {domain.declaration}"],

@@ -50,7 +50,7 @@ def bitwise_or(x1: Operand, x2: Operand, /) -> Tensor:
 @composite(BITS, np.invert, "invert(a)")
 def bitwise_invert(x: Tensor, /) -> Tensor:
     """Return `~x`."""
-    return x ^ ~x.dtype.type(0)
+    return bitwise_xor(x, ~x.dtype.type(0))
 
 
 @composite(INTEGER, np.left_shift, "shift_left(a, b)")

@@ -76,7 +76,11 @@ def linspace(
     is_complex = isinstance(first, complex) or isinstance(last, complex)
     wanted = as_dtype(dtype if dtype is not None else complex if is_complex else float)
     if wanted in dtypes.COMPLEX:
-        options = {"dtype": np.finfo(wanted).dtype, "device": device, "endpoint": endpoint}
+        options: dict[str, Any] = {
+            "dtype": np.finfo(wanted).dtype,
+            "device": device,
+            "endpoint": endpoint,
+        }
         reals = linspace(first.real, last.real, count, **options)
         return from_parts(reals, linspace(first.imag, last.imag, count, **options))
     if is_complex or wanted not in dtypes.FLOATING:

@@ -93,6 +93,15 @@ def _total(combine: Combine, identity: int) -> Callable[..., Tensor]:
     return lambda x, R: fold(astype(x, R, copy=False))
 
 
+def _count(x: Tensor) -> Tensor:
+    return sum(x != 0, axis=0)
+
+
+@in_float32
+def _mean(x: Tensor) -> Tensor:
+    return sum(x, axis=0) / len(x)
+
+
 @in_float32
 def _variance(x: Tensor, correction: float) -> Tensor:
     freedom = len(x) - correction
@@ -157,11 +166,11 @@ ANY = _reduction(
 COUNT_NONZERO = _reduction(
     "CountNonzero",
     "How many are not zero.",
-    lambda x: sum(x != 0, axis=0),
+    _count,
     "T: type",
     result="int64",
 )
-MEAN = _reduction("Mean", "The mean.", in_float32(lambda x: sum(x, axis=0) / len(x)), "T: inexact")
+MEAN = _reduction("Mean", "The mean.", _mean, "T: inexact")
 VAR = _reduction(
     "Var", "The squared deviations, summed, over count - correction.", _variance, *_SPREAD
 )

@@ -1,93 +1,54 @@
-"""The built-in ops that a device has kernels for, against NumPy in double precision."""
+"""The op library against NumPy in double precision, on seeded shapes, strides and values."""
 
-from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple
+import warnings
+from collections.abc import Collection
+from typing import Any
 
 import numpy as np
 import pytest
-from numpy.typing import NDArray
 
 import lanewise as lw
 from lanewise.plugin_api.dtypes import DType
-from lanewise.testing.conformance.samples import sample
+from lanewise.testing.conformance.cases import CASES
+from lanewise.testing.conformance.draws import Draw
+from lanewise.testing.conformance.samples import assert_holds, sample
+from lanewise.testing.references import reference
 
-Shapes = tuple[tuple[int, ...], ...]
-
-
-class Case(NamedTuple):
-    """How to call an op, with each set of input shapes and keywords."""
-
-    function: Callable[..., lw.Tensor]
-    reference: Callable[..., Any]
-    calls: list[tuple[Shapes, dict[str, Any]]]
-
-
-def _softmax(x: NDArray[Any], axis: int) -> Any:
-    powers = np.exp(x)
-    return powers / powers.sum(axis, keepdims=True)
-
-
-def _plain(*shapes: Shapes) -> list[tuple[Shapes, dict[str, Any]]]:
-    return [(inputs, {}) for inputs in shapes]
-
-
-def _along(shape: tuple[int, ...], *axes: Any) -> list[tuple[Shapes, dict[str, Any]]]:
-    return [((shape,), {"axis": axis}) for axis in axes]
-
-
-_BINARY = _plain(((), ()), ((0, 3), (3,)), ((1025,), (1025,)), ((31, 1), (2, 1, 33)))
-_REDUCING = [*_along((5, 33, 9), None, 0, 1, -1, (0, 2)), *_along((0, 3), 1), *_along((1025,), 0)]
-
-CASES = {
-    "Add": Case(lw.add, np.add, _BINARY),
-    "Multiply": Case(lw.multiply, np.multiply, _BINARY),
-    "Exp": Case(lw.exp, np.exp, _plain(((),), ((0, 3),), ((33, 31),))),
-    "Sum": Case(lw.sum, np.sum, [*_REDUCING, *_along((0, 3), 0)]),
-    "Min": Case(lw.min, np.min, _REDUCING),
-    "Max": Case(lw.max, np.max, _REDUCING),
-    "MatMul": Case(
-        lw.matmul,
-        np.matmul,
-        _plain(((33, 17), (17, 31)), ((2, 1, 5, 3), (4, 3, 2)), ((7,), (7,)), ((2, 0), (0, 3))),
-    ),
-    "Softmax": Case(lw.nn.softmax, _softmax, [*_along((33, 65), 0, -1), *_along((0, 3), 1)]),
-}
+_TOLERANCE_IN_EPSILONS = {2: 1, 4: 64, 8: 64}
 
 
 class OpTests:
     op_dtypes: Collection[str] | None = None
     """Names of the dtypes to test ops with; None means all that the device declares."""
 
-    @pytest.mark.parametrize("op", CASES)
-    @pytest.mark.parametrize("strided", [False, True], ids=["contiguous", "strided"])
-    def test_op_matches_numpy(self, device: lw.Device, op: str, strided: bool) -> None:
-        case = CASES[op]
-        for dtype in self._dtypes(device, op):
-            for shapes, keywords in case.calls:
-                arrays = [sample(shape, dtype, seed) for seed, shape in enumerate(shapes)]
-                tensors = [_strided(x) if strided and x.ndim else lw.asarray(x) for x in arrays]
-                # Keeps to the device's dtypes, where NumPy would widen a sum of integers.
-                narrow = {"dtype": dtype} if op == "Sum" and dtype != lw.bool else {}
-                result = case.function(*tensors, **keywords, **narrow)
-                assert result.device is device
-                assert result.dtype == dtype or (op, dtype) == ("Sum", lw.bool)
-                expected = case.reference(*map(_widened, arrays), **keywords)
-                if dtype.kind in "biu":
-                    expected = np.asarray(expected).astype(result.dtype)
-                try:
-                    lw.testing.assert_close(result, expected)
-                except AssertionError as error:
-                    pytest.fail(f"{op} of {dtype} {shapes} with {keywords}: {error}")
+    op_seeds: int = 8
+    """How many calls are drawn for each function and dtype."""
 
-    @pytest.mark.parametrize("op", ["Sum", "Min", "Max"])
-    def test_reductions_keep_nan(self, device: lw.Device, op: str) -> None:
-        for dtype in self._dtypes(device, op):
-            if dtype in lw.dtypes.FLOATING:
-                rows = np.array([np.roll([np.nan, -1, 0, 1], shift) for shift in range(4)], dtype)
-                assert np.isnan(CASES[op].function(lw.asarray(rows), axis=1).numpy()).all()
+    @pytest.mark.parametrize("function", CASES)
+    def test_function_matches_numpy(self, device: lw.Device, function: str) -> None:
+        passed, lack = 0, "no dtype that it takes"
+        for dtype in self._dtypes(device, CASES[function].kinds):
+            for seed in range(self.op_seeds):
+                try:
+                    check_case(function, dtype, seed)
+                    passed += 1
+                except (lw.errors.NoKernelError, lw.errors.UnsupportedDTypeError) as error:
+                    lack = str(error).partition(". ")[0]
+                except AssertionError as error:
+                    pytest.fail(f"{function} of {dtype}, seed {seed}: {error}")
+        if not passed:
+            pytest.skip(f"{device} cannot run {function}: {lack}")
+
+    def test_reductions_keep_nan(self, device: lw.Device) -> None:
+        for dtype in self._dtypes(device, "f", needed=("Add", "Less", "Equal", "Where")):
+            rows = lw.asarray([np.roll([np.nan, -1, 0, 1], i) for i in range(4)], dtype=dtype)
+            for function in (lw.sum, lw.min, lw.max):
+                assert np.isnan(function(rows, axis=1).numpy()).all()
+            for find in (lw.argmin, lw.argmax):
+                assert find(rows, axis=1).tolist() == [0, 1, 2, 3]
 
     def test_an_overlapping_write_reads_first(self, device: lw.Device) -> None:
-        for dtype in self._dtypes(device, "Add"):
+        for dtype in self._dtypes(device, "biufc", needed=("Add",)):
             array = sample((40, 40), dtype)
             tensor = lw.asarray(array, copy=True)
             tensor += tensor.T
@@ -96,22 +57,48 @@ class OpTests:
             array[1:] = array[:-1].copy()
             lw.testing.assert_close(tensor, array)
 
-    def _dtypes(self, device: lw.Device, op: str) -> Iterator[DType]:
+    def test_random_numbers_are_those_of_the_host(self, device: lw.Device) -> None:
+        for dtype in self._dtypes(device, "f", needed=("Multiply", "BitwiseAnd", "Sqrt")):
+            for draw in (lw.random.Generator.uniform, lw.random.Generator.normal):
+                ours, hosts = (
+                    draw(lw.random.Generator(2**63 + 7, 2**32 - 9), 500, dtype=dtype, device=where)
+                    for where in (device, "cpu")
+                )
+                assert_holds(ours, hosts.numpy())
+
+    def _dtypes(self, device: lw.Device, kinds: str, needed: Collection[str] = ()) -> list[DType]:
+        for op in needed:
+            if not lw.get_op(op).can_run_on(device):
+                pytest.skip(f"{device} has no kernel for {op}")
         wanted = [x for x in device.dtypes if self.op_dtypes is None or x.name in self.op_dtypes]
-        declared = [dtype for dtype in wanted if lw.get_op(op).can_run_on(device, T=dtype)]
-        if not declared:
-            pytest.skip(f"{device} has no kernel for {op}")
-        return iter(declared)
+        return [dtype for dtype in wanted if dtype.kind.replace("V", "f") in kinds]
 
 
-def _strided(array: NDArray[Any]) -> lw.Tensor:
-    """Return the array as a view that runs backwards, with gaps, from an odd offset."""
-    view = np.s_[..., -2::-2]
-    spread = np.zeros((*array.shape[:-1], 2 * array.shape[-1] + 1), array.dtype)
-    spread[view] = array
-    return lw.asarray(spread)[view]
+def check_case(function: str, dtype: DType, seed: int) -> None:
+    """Compare one call on the default device with NumPy: its shapes, dtypes and values."""
+    call = CASES[function].call
+    results = _flat(call(lw, Draw(seed, dtype, "tensor")))
+    with warnings.catch_warnings(action="ignore"):
+        # In double precision, the next float is another one.
+        mode = "array" if function == "nextafter" else "wide"
+        values = _flat(call(reference, Draw(seed, dtype, mode)))
+        # NumPy has float16's rules for bfloat16 only in part.
+        stand_in = lw.float16 if dtype is lw.bfloat16 else dtype
+        typed = _flat(call(reference, Draw(seed, stand_in, "array")))
+        for result, expected, like in zip(results, values, typed, strict=True):
+            assert result.device is lw.device()
+            like = np.asarray(like).dtype
+            assert result.dtype == (dtype if like == stand_in else like)
+            _assert_near(result, np.asarray(expected).astype(result.dtype))
 
 
-def _widened(array: NDArray[Any]) -> NDArray[Any]:
-    kind = array.dtype.kind
-    return array.astype(np.int64 if kind in "biu" else np.complex128 if kind == "c" else np.float64)
+def _assert_near(result: lw.Tensor, expected: Any) -> None:
+    tolerance = 0.0
+    if result.dtype.kind not in "biu":
+        info = lw.finfo(result)
+        tolerance = info.eps * _TOLERANCE_IN_EPSILONS[info.bits // 8]
+    lw.testing.assert_close(result, expected, rtol=tolerance, atol=tolerance)
+
+
+def _flat(result: Any) -> list[Any]:
+    return list(result) if isinstance(result, list | tuple) else [result]

@@ -1,0 +1,91 @@
+"""NumPy as a reference, with what it lacks of the library written from the definitions."""
+
+import math
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+
+
+def log_softmax(x: Array, axis: int = -1) -> Any:
+    shifted = x - x.max(axis, keepdims=True, initial=-np.inf)
+    return shifted - np.log(np.exp(shifted).sum(axis, keepdims=True))
+
+
+def softmax(x: Array, axis: int = -1) -> Any:
+    return np.exp(log_softmax(x, axis))
+
+
+def rms_norm(x: Array, weight: Any = None, *, eps: float = 1e-5, axis: Any = -1) -> Any:
+    y = x / np.sqrt(np.mean(x * x, axis, keepdims=True) + eps)
+    return y if weight is None else y * weight
+
+
+def layer_norm(
+    x: Array, weight: Any = None, bias: Any = None, *, axis: Any = -1, **rest: Any
+) -> Any:
+    y = rms_norm(x - x.mean(axis, keepdims=True), weight, axis=axis, **rest)
+    return y if bias is None else y + bias
+
+
+def gelu(x: Array, *, approximate: str = "none") -> Any:
+    if approximate == "tanh":
+        return x / (1 + np.exp(-2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x**3)))
+    return x * np.vectorize(math.erfc, [x.dtype])(-x / math.sqrt(2)) / 2
+
+
+def cross_entropy(logits: Array, labels: Array, *, reduction: str, ignore_index: int = -100) -> Any:
+    counts = labels != ignore_index
+    chosen = np.take_along_axis(log_softmax(logits), (labels * counts)[..., None], -1)[..., 0]
+    losses = np.where(counts, -chosen, 0)
+    return {"none": losses, "sum": losses.sum(), "mean": losses[counts].mean()}[reduction]
+
+
+def scatter_add(target: Array, indices: Array, rows: Array) -> Array:
+    np.add.at(target, indices, rows)
+    return target
+
+
+def attention(q: Array, k: Array, v: Array, *, causal: bool = False, scale: Any = None) -> Any:
+    scores = q @ k.mT * (scale or 1 / math.sqrt(q.shape[-1]))
+    queries, keys = scores.shape[-2:]
+    is_seen = np.tri(queries, keys, keys - queries if causal else keys, bool)
+    return softmax(np.where(is_seen, scores, -np.inf)) @ v
+
+
+def argsort(x: Array, *, axis: int = -1, descending: bool = False) -> Any:
+    ranks = np.unique(x, return_inverse=True)[1].reshape(x.shape)
+    return np.argsort(-ranks if descending else ranks, axis, stable=True)
+
+
+def sort(x: Array, *, axis: int = -1, descending: bool = False) -> Any:
+    return np.take_along_axis(x, argsort(x, axis=axis, descending=descending), axis)
+
+
+class _Reference:
+    nn = SimpleNamespace(
+        softmax=softmax,
+        log_softmax=log_softmax,
+        layer_norm=layer_norm,
+        rms_norm=rms_norm,
+        gelu=gelu,
+        cross_entropy=cross_entropy,
+        embedding=lambda indices, weight: weight[indices],
+        scatter_add=scatter_add,
+        attention=attention,
+    )
+    argsort = staticmethod(argsort)
+    sort = staticmethod(sort)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(np, name)
+
+    def unique_values(self, x: Array) -> Array:
+        return np.unique(x, equal_nan=False)
+
+
+reference = _Reference()
+"""Stands in for `lanewise` on NumPy arrays."""

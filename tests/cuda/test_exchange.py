@@ -1,0 +1,104 @@
+"""A card's tensors to and from other libraries: the protocols on the double, and on a card."""
+
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.core.launch import arrays
+from lanewise.ops import exchange
+from tests.cuda import double
+from tests.cuda.test_with_double import make_device
+
+THEIR_STREAM = 77
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    cuda = double.Cuda(monkeypatch)
+    cuda.streams.add(THEIR_STREAM)
+    return cuda
+
+
+@pytest.fixture
+def fake(cuda, monkeypatch):
+    with make_device() as device:
+        monkeypatch.setattr(exchange, "list_devices", lambda: [device])
+        monkeypatch.setattr(arrays, "named_device", lambda name: device)
+        yield device
+
+
+class Theirs:
+    """Another library's array, whose memory is one of our tensors."""
+
+    def __init__(self, x):
+        self.x, self.__dlpack_device__ = x, x.__dlpack_device__
+
+    def __dlpack__(self, stream, **options):
+        self.asked = stream
+        return self.x.__dlpack__(stream=-1, **options)
+
+
+@pytest.mark.parametrize(("given", "waiting"), [(THEIR_STREAM,) * 2, (None, double.LEGACY_STREAM)])
+def test_the_consumers_stream_waits_for_the_producers(cuda, fake, given, waiting):
+    with fake.stream() as producer:
+        x = lw.zeros(4)
+    ours = fake.default_stream.handle.pointer
+    cuda.waits.clear()
+    capsule = x.__dlpack__(stream=given)
+    assert cuda.waits[-1] == (waiting, ours)
+    assert ("host", producer.handle.pointer) not in cuda.waits
+    del x
+    assert fake.allocator_stats().bytes_in_use
+    del capsule
+    assert (cuda.waits[-1], fake.allocator_stats().bytes_in_use) == (("host", "device"), 0)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "bfloat16"])
+def test_an_import_shares_memory_and_outlasts_our_work(cuda, fake, dtype):
+    theirs = Theirs(lw.asarray(np.arange(6).reshape(2, 3), dtype=dtype).T[1:])
+    with fake.stream() as stream:
+        x = lw.from_dlpack(theirs)
+        assert theirs.asked == stream.handle.pointer
+        assert (x.device, x.address, x.dtype.name) == (fake, theirs.x.address, dtype)
+        assert x.tolist() == [[1, 4], [2, 5]]
+        cuda.waits.clear()
+        del x
+    assert ("host", stream.handle.pointer) in cuda.waits
+
+
+def test_the_array_interface_both_ways(cuda, fake):
+    x = lw.asarray(np.arange(6.0))[::-2]
+    cuda.waits.clear()
+    interface = x.__cuda_array_interface__
+    assert cuda.waits == [("host", fake.default_stream.handle.pointer)]
+    other = type("Other", (), {"__cuda_array_interface__": interface | {"stream": THEIR_STREAM}})
+    y = lw.asarray(other())
+    assert cuda.waits[-1] == (fake.default_stream.handle.pointer, THEIR_STREAM)
+    assert (y.address, y.tolist()) == (x.address, [5, 3, 1])
+
+
+def test_a_cards_array_without_a_card_is_explained(fake, monkeypatch):
+    monkeypatch.setattr(exchange, "list_devices", list)
+    with pytest.raises(BufferError, match="copy it to the host"):
+        lw.from_dlpack(Theirs(lw.zeros(1)))
+
+
+@pytest.mark.parametrize("library", ["cupy", "torch"])
+@pytest.mark.parametrize("protocol", ["from_dlpack", "asarray"])
+def test_another_library_on_a_card_in_order(card, library, protocol):
+    xp = pytest.importorskip(library)
+    if library == "torch" and not xp.cuda.is_available():
+        pytest.skip("PyTorch was built without CUDA")
+    on_cupy = library == "cupy"
+    their_stream = (
+        xp.cuda.Stream(non_blocking=True) if on_cupy else xp.cuda.stream(xp.cuda.Stream())
+    )
+    with card.stream(), their_stream:
+        ours = lw.ones(2**26, dtype="float32")
+        address = ours.address
+        for _ in range(5):
+            ours += 1
+            theirs = getattr(xp, protocol)(ours)
+            theirs *= 2
+            ours = getattr(lw, protocol)(theirs)
+        assert (ours.address, lw.min(ours).item(), lw.max(ours).item()) == (address, 94, 94)
