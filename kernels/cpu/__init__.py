@@ -1,6 +1,7 @@
 """The built-in ops on `cpu`: NumPy for small and unusual inputs, compiled loops for large ones."""
 
 from lanewise.kernels.cpu import (
+    copies,
     elementwise,
     generators,
     indexing,
@@ -13,7 +14,7 @@ from lanewise.kernels.cpu import (
 )
 from lanewise.plugin_api import API_VERSION, Registry
 
-_FAMILIES = (elementwise, generators, indexing, matmul, norms, reductions, scans, softmax, sorting)
+_FAMILIES = (copies, generators, indexing, matmul, norms, reductions, scans, softmax, sorting)
 
 
 def register(registry: Registry) -> None:

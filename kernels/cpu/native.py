@@ -21,12 +21,14 @@ _library_numbers = itertools.count()
 
 
 @functools.cache
-def compiled_loop(factory: str, *arguments: str) -> Callable[..., None]:
-    """Return the loop that `loops.<factory>(*arguments)` makes.
+def compiled_loop(factory: str, *parameters: object) -> Callable[..., None]:
+    """Return the loop that `loops.<factory>` makes of the parameters, which it gets as text.
 
     It takes addresses and integers, and releases the GIL.
     """
     import llvmlite.binding as llvm
+
+    arguments = tuple(map(str, parameters))
 
     def key() -> list[str]:
         settings = sorted(item for item in os.environ.items() if item[0].startswith("NUMBA_"))
@@ -36,8 +38,8 @@ def compiled_loop(factory: str, *arguments: str) -> Callable[..., None]:
     builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
     library = builder.export_symbol(symbol).link(_linker(), f"loop.{next(_library_numbers)}")
     # numba's functions first take the places of a result and of an exception. Ours have neither.
-    parameters = [ctypes.c_void_p] * 2 + [ctypes.c_ssize_t] * arity
-    loop: Any = ctypes.CFUNCTYPE(None, *parameters)(library[symbol])
+    types = [ctypes.c_void_p] * 2 + [ctypes.c_ssize_t] * arity
+    loop: Any = ctypes.CFUNCTYPE(None, *types)(library[symbol])
     loop.library = library  # The code lives as long as this does.
     unused = ctypes.pointer(ctypes.c_void_p())
     return functools.partial(loop, unused, unused)

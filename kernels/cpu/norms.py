@@ -24,7 +24,7 @@ class Norm:
         affine = [np.ascontiguousarray(widened(parameter)) for parameter in affine]
         with float_planes(ctx, x, x.ndim - 1, out) as (planes, result):
             kind = "layer" if self._centers else "rms"
-            loop = compiled_loop("norm_rows", kind, planes.dtype.name, str(len(affine)))
+            loop = compiled_loop("norm_rows", kind, planes.dtype, len(affine))
             # The loop does not read the parameters that are missing.
             arrays = [result, planes, self._eps, *affine, planes, planes][:5]
             rows, length, _ = planes.shape

@@ -1,5 +1,6 @@
 """Divides large work among the threads."""
 
+import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
@@ -26,7 +27,7 @@ HALVES = dtypes.FLOATING[:2]
 
 _SHORTEST_REDUCED_RUN = 64
 _SMALLEST_PART = 1 << 18
-_PARTS_PER_THREAD = 4
+_PARTS_PER_THREAD = 5
 
 
 def in_parts(task: Callable[[Box], object], shape: Sequence[int], size: int) -> None:
@@ -34,17 +35,22 @@ def in_parts(task: Callable[[Box], object], shape: Sequence[int], size: int) -> 
 
     The boxes depend on the number of threads, so results must not depend on the boxes.
     """
-    wanted = min(size // _SMALLEST_PART, _PARTS_PER_THREAD * lw.thread_count())
-    if wanted <= 1:
-        task(tuple(slice(0, length) for length in shape))
-        return
+    boxes = _boxes(tuple(shape), size, lw.thread_count())
+    lw.parallel_for(lambda index: task(boxes[index]), len(boxes))
+
+
+@functools.lru_cache(maxsize=1024)
+def _boxes(shape: tuple[int, ...], size: int, threads: int) -> list[Box]:
+    """Return boxes that shrink toward the end, so that the threads finish together."""
+    wanted = min(size // _SMALLEST_PART, _PARTS_PER_THREAD * threads)
     cuts = []
     for length in shape:
         count = max(min(wanted, length), 1)
-        cuts.append([slice(length * i // count, length * (i + 1) // count) for i in range(count)])
+        power = 2 if length >= count**2 and count > threads else 1
+        ends = [length - length * left**power // count**power for left in range(count, -1, -1)]
+        cuts.append(list(itertools.starmap(slice, itertools.pairwise(ends))))
         wanted = -(-wanted // count)
-    boxes = list(itertools.product(*cuts))
-    lw.parallel_for(lambda index: task(boxes[index]), len(boxes))
+    return list(itertools.product(*cuts))
 
 
 def chunk_shape(x: Array, reduced: Sequence[int] = ()) -> list[int]:

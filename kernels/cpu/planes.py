@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from lanewise.kernels.cpu.elementwise import copy_into
+from lanewise.kernels.cpu.copies import copy_into
 from lanewise.kernels.cpu.parts import Array, as_planes
 from lanewise.plugin_api import KernelContext
 

@@ -16,7 +16,7 @@ from lanewise.kernels.cpu.planes import float_planes
 from lanewise.kernels.cpu.quiet import quiet
 from lanewise.plugin_api import KernelConstruction, KernelContext
 
-_LONG_ROW = 512
+_LONG_ROW = 24
 _NARROWEST_BAND, _WIDEST_BAND = 256, 4096
 
 
@@ -53,11 +53,11 @@ def _along_rows(x: Array, out: Array, kind: str) -> None:
     rows, length, _ = x.shape
     arguments = (out.ctypes.data, x.ctypes.data, length, element_strides(x)[0])
     factory = "softmax_long_rows" if length >= _LONG_ROW else "softmax_short_rows"
-    run_loop(compiled_loop(factory, kind, x.dtype.name), arguments, (rows,), x.size)
+    run_loop(compiled_loop(factory, kind, x.dtype), arguments, (rows,), x.size)
 
 
 def _along_columns(x: Array, out: Array, kind: str) -> None:
-    loop = compiled_loop("softmax_columns", kind, x.dtype.name)
+    loop = compiled_loop("softmax_columns", kind, x.dtype)
     planes, length, columns = x.shape
     # Wide bands suit the prefetcher. Each column is summed alone, so any width gives the same bits.
     band = min(max(planes * columns // lw.thread_count(), _NARROWEST_BAND), _WIDEST_BAND)

@@ -34,6 +34,9 @@ CASES = {
     "exp": Case(EXP, [Input(601, 503)]),
     "exp strided": Case(EXP, [Input(600_001)[::2]]),
     "copy": Case(COPY, [Input(601, 503).T], "complex64"),
+    "copy planes": Case(COPY, [Input(3, 301, 403)[::-1, :, 1:].T], "float16"),
+    "var narrow columns": Case(reduction("var", 1), [Input(2, 50_001, 3)]),
+    "var strided": Case(reduction("var", 0), [Input(600, 1001)[:, ::2]]),
     "cast": Case(cast("float16"), [Input(300_001)]),
     "sum": Case(reduction("sum"), [Input(300_001)]),
     "sum rows": Case(reduction("sum", 1), [Input(601, 600)[::-1, :503]]),
@@ -142,6 +145,6 @@ import lanewise as lw
 print(lw.exp(lw.zeros((300_000,), dtype="float32"))[0].item())
 """
     assert run(program) == ["1.0"]
-    scalars = folder / "scalars.py"
-    scalars.write_text(scalars.read_text().replace("else y * ", "else -y * "))
-    assert run(program) == ["-1.0"]
+    functions = folder / "loops" / "functions.py"
+    functions.write_text(functions.read_text().replace("zero, y * ", "zero, y * half * "))
+    assert run(program) == ["0.5"]

@@ -125,7 +125,7 @@ def test_scipy_takes_simulator_tensors():
         with lw.device("sim"):
             for function in (
                 special.logsumexp, special.softmax, special.erf, stats.zscore, stats.skew,
-                stats.entropy, stats.rankdata, integrate.trapezoid, integrate.simpson,
+                stats.entropy, stats.rankdata, integrate.trapezoid, integrate.cumulative_trapezoid,
                 lambda x: stats.ttest_ind(x[0], x[1]).pvalue,
             ):
                 result = function(lw.asarray(array))

@@ -11,6 +11,7 @@ from lanewise.kernels.cpu.loops.softmax import (
     softmax_long_rows,
     softmax_short_rows,
 )
+from lanewise.kernels.cpu.loops.transposing import transpose
 
 __all__ = [
     "norm_rows",
@@ -20,5 +21,6 @@ __all__ = [
     "softmax_columns",
     "softmax_long_rows",
     "softmax_short_rows",
+    "transpose",
     "unary",
 ]

@@ -4,15 +4,29 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.kernels.cpu import scalars
 from lanewise.kernels.cpu.generators import philox
-from lanewise.kernels.cpu.loops.signature import loop_of
+from lanewise.kernels.cpu.loops import functions
+from lanewise.kernels.cpu.loops.signature import inlined, loop_of
+from lanewise.kernels.cpu.loops.simd import LANES, load, prefetch, store
 
 
 def unary(function: str, dtype: str) -> Any:
-    """out = function(x), on contiguous elements. `function` names a factory in `scalars`."""
-    apply = getattr(scalars, function)(dtype)
+    """out = function(x), on contiguous elements. `function` names a factory in `functions`."""
+    if (function, dtype) == ("gelu", "float64"):
+        return _one_by_one(functions.gelu_of_one_float64, dtype)
+    apply, zero = getattr(functions, function)(dtype), np.dtype(dtype).type(0)
 
+    @loop_of(dtype, dtype)
+    def loop(out: Any, x: Any, start: int, stop: int) -> None:
+        for i in range(start, stop, LANES):
+            prefetch(x, i)
+            prefetch(out, i)
+            store(out, i, stop - i, apply(load(x, i, stop - i, zero)))
+
+    return loop
+
+
+def _one_by_one(apply: Any, dtype: str) -> Any:
     @loop_of(dtype, dtype)
     def loop(out: Any, x: Any, start: int, stop: int) -> None:
         for i in range(start, stop):
@@ -23,7 +37,7 @@ def unary(function: str, dtype: str) -> Any:
 
 def random_words() -> Any:
     """out[i, :] = Philox of the counter `first + i`."""
-    words = scalars.inlined(philox)
+    words = inlined(philox)
 
     @loop_of("int32")
     def loop(out: Any, low: int, high: int, first: int, start: int, stop: int) -> None:

@@ -5,40 +5,71 @@ from typing import Any
 
 import numpy as np
 
-from lanewise.kernels.cpu.loops.signature import loop_of
-from lanewise.kernels.cpu.scalars import add
+from lanewise.kernels.cpu.loops.signature import inlined, loop_of
+from lanewise.kernels.cpu.loops.simd import (
+    LANES,
+    add,
+    convert,
+    fold,
+    keep,
+    load,
+    multiply_add,
+    prefetch,
+    repeat,
+    store,
+)
 
 
 def norm_rows(kind: str, dtype: str, parameters: str) -> Any:
-    """Normalize each contiguous x[row, :], with 0, 1 or 2 of `weight` and `bias`."""
+    """Normalize each contiguous x[row, :], with 0, 1 or 2 of `weight` and `bias`.
+
+    One row is measured as it comes in from memory, while the one before it is written.
+    """
     real, centers, count = np.dtype(dtype).type, kind == "layer", int(parameters)
+    zero = real(0)
     # Sums about the first element lose log2(length) bits at worst, which only float32 can spare.
     needs_mean = centers and dtype == "float64"
+
+    @inlined
+    def origin_of(x: Any, at: int, length: int) -> float:
+        if not needs_mean:
+            return np.float64(x[at]) if centers else 0.0
+        totals = repeat(0.0)
+        for i in range(0, length, LANES):
+            totals = totals + convert(load(x, at + i, length - i, zero), np.float64)
+        return np.float64(fold(add, totals) / length)
 
     @loop_of(dtype, dtype, "float64", dtype, dtype)
     def loop(
         out: Any, x: Any, eps: Any, weight: Any, bias: Any, length: int, row_stride: int,
         first: int, last: int,
     ) -> None:  # fmt: skip
-        for row in range(first, last):
-            at, to = row * row_stride, row * length
-            origin = np.float64(x[at]) if centers and not needs_mean else 0.0
-            if needs_mean:
-                for i in range(length):
-                    origin = add(origin, x[at + i])
-                origin /= length
-            total = squares = 0.0
-            for i in range(length):
-                deviation = x[at + i] - origin
-                total, squares = add(total, deviation), add(squares, deviation * deviation)
-            shift = total / length if centers else 0.0
-            scale = real(1 / math.sqrt(squares / length - shift * shift + eps[0]))
+        coarse = fine = scale = zero
+        for row in range(first, last + 1):
+            at, before, to = (
+                min(row, last - 1) * row_stride,
+                (row - 1) * row_stride,
+                (row - 1) * length,
+            )
+            origin, totals, squares = origin_of(x, at, length), repeat(0.0), repeat(0.0)
+            for i in range(0, length, LANES):
+                left = length - i
+                prefetch(x, at + i)
+                deviations = convert(load(x, at + i, left, zero), np.float64)
+                if centers:
+                    deviations = keep(left, deviations - origin, 0.0)
+                    totals = totals + deviations
+                squares = multiply_add(deviations, deviations, squares)
+                if row > first:
+                    prefetch(out, to + i)
+                    y = load(x, before + i, left, zero)
+                    y = (y - coarse - fine if centers else y) * scale
+                    y = y * load(weight, i, left, zero) if count > 0 else y
+                    store(out, to + i, left, y + load(bias, i, left, zero) if count > 1 else y)
+            shift = fold(add, totals) / length
+            scale = real(1 / math.sqrt(fold(add, squares) / length - shift * shift + eps[0]))
             # The mean comes as two numbers, so that its rounding does not shift the row.
             coarse = real(origin + shift)
             fine = real(origin - coarse + shift)
-            for i in range(length):
-                y = (x[at + i] - coarse - fine if centers else x[at + i]) * scale
-                y = y * weight[i] if count > 0 else y
-                out[to + i] = y + bias[i] if count > 1 else y
 
     return loop

@@ -1,48 +1,87 @@
-"""Loops for softmax, whose `kind` is "plain" or "log"."""
+"""Loops for softmax, whose `kind` is "plain" or "log".
+
+The peaks may skip a NaN, which then spoils the sum and so the whole row.
+"""
 
 import math
 from typing import Any
 
 import numpy as np
 
-from lanewise.kernels.cpu import scalars
-from lanewise.kernels.cpu.loops.signature import loop_of
-from lanewise.kernels.cpu.scalars import add, inlined, maximum
+from lanewise.kernels.cpu.loops import functions
+from lanewise.kernels.cpu.loops.signature import inlined, loop_of
+from lanewise.kernels.cpu.loops.simd import (
+    LANES,
+    add,
+    convert,
+    fold,
+    load,
+    maximum,
+    prefetch,
+    repeat,
+    store,
+    where,
+)
 
 _GROUP_ELEMENTS = 2048
 
 
 @inlined
-def _largest(x: Any, at: int, length: int) -> Any:
-    peak = x[at]
-    for i in range(length):
-        peak = maximum(peak, x[at + i])
-    return peak
+def _larger(a: Any, b: Any) -> Any:
+    return where(a > b, a, b)
 
 
 def softmax_long_rows(kind: str, dtype: str) -> Any:
-    """The softmax of each contiguous x[row, :]."""
-    exp, real, is_log = scalars.exp(dtype), np.dtype(dtype).type, kind == "log"
+    """The softmax of each contiguous x[row, :].
+
+    Three rows are under way at once, so memory is never idle: one is searched for its peak, the one
+    before gives its exponentials, and the one before that is scaled.
+    """
+    exp, real, is_log = functions.exp(dtype), np.dtype(dtype).type, kind == "log"
+    lowest, zero = real(-np.inf), real(0)
 
     @loop_of(dtype, dtype)
     def loop(out: Any, x: Any, length: int, row_stride: int, first: int, last: int) -> None:
-        next_peak = _largest(x, first * row_stride, length)
-        for row in range(first, last):
+        peak = old_peak = scale = zero
+        for row in range(first - 1, last + 1):
             at, to = row * row_stride, row * length
-            # The next row comes in from memory while this one's exponentials are computed.
-            ahead = min(row + 1, last - 1) * row_stride
-            peak, next_peak = next_peak, x[ahead]
-            for i in range(length):
-                next_peak = maximum(next_peak, x[ahead + i])
-                out[to + i] = exp(x[at + i] - peak)
-            _normalize(out, to, x, at, peak, length, real, is_log)
+            peaks, totals = repeat(lowest), repeat(0.0)
+            for i in range(0, length, LANES):
+                left = length - i
+                if row + 1 < last:
+                    prefetch(x, at + row_stride + i)
+                    peaks = _larger(load(x, at + row_stride + i, left, lowest), peaks)
+                if first <= row < last:
+                    prefetch(out, to + i - is_log * length)
+                    powers = exp(load(x, at + i, left, lowest) - peak)
+                    totals = totals + convert(powers, np.float64)
+                    if not is_log:
+                        store(out, to + i, left, powers)
+                if row > first and is_log:
+                    shifted = load(x, at - row_stride + i, left, zero) - old_peak
+                    store(out, to - length + i, left, shifted - scale)
+                elif row > first:
+                    store(
+                        out, to - length + i, left, load(out, to - length + i, left, zero) * scale
+                    )
+            total = fold(add, totals)
+            old_peak, peak = peak, fold(maximum, peaks)
+            scale = real(math.log(total) if is_log else 1 / total)
 
     return loop
 
 
 def softmax_short_rows(kind: str, dtype: str) -> Any:
-    """As `softmax_long_rows`, in groups of rows, so that the exponentials fill vector registers."""
-    exp, real, is_log = scalars.exp(dtype), np.dtype(dtype).type, kind == "log"
+    """As `softmax_long_rows`, in groups of rows, so that the exponentials fill vectors."""
+    exp, real, is_log = functions.exp(dtype), np.dtype(dtype).type, kind == "log"
+    zero = real(0)
+
+    @inlined
+    def peak_of(x: Any, at: int, length: int) -> Any:
+        peak = x[at]
+        for i in range(1, length):
+            peak = _larger(x[at + i], peak)
+        return peak
 
     @loop_of(dtype, dtype)
     def loop(out: Any, x: Any, length: int, row_stride: int, first: int, last: int) -> None:
@@ -50,40 +89,28 @@ def softmax_short_rows(kind: str, dtype: str) -> Any:
         for start in range(first, last, group):
             stop = min(start + group, last)
             for row in range(start, stop):
-                peak = _largest(x, row * row_stride, length)
+                peak = peak_of(x, row * row_stride, length)
                 for i in range(length):
                     out[row * length + i] = x[row * row_stride + i] - peak
-            for i in range(start * length, stop * length):
-                out[i] = exp(out[i])
+            for i in range(start * length, stop * length, LANES):
+                left = stop * length - i
+                store(out, i, left, exp(load(out, i, left, zero)))
             for row in range(start, stop):
-                at = row * row_stride
-                peak = _largest(x, at, length) if is_log else real(0)
-                _normalize(out, row * length, x, at, peak, length, real, is_log)
+                at, to, total = row * row_stride, row * length, 0.0
+                for i in range(length):
+                    total += out[to + i]
+                peak = peak_of(x, at, length) if is_log else zero
+                scale = real(math.log(total) if is_log else 1 / total)
+                for i in range(length):
+                    out[to + i] = x[at + i] - peak - scale if is_log else out[to + i] * scale
 
     return loop
 
 
-@inlined
-def _normalize(
-    out: Any, to: int, x: Any, at: int, peak: Any, length: int, real: Any, is_log: bool
-) -> None:
-    """Turn a row of exponentials into the result."""
-    total = 0.0
-    for i in range(length):
-        total = add(total, out[to + i])
-    if is_log:
-        shift = real(math.log(total))
-        for i in range(length):
-            out[to + i] = x[at + i] - peak - shift
-    else:
-        scale = real(1 / total)
-        for i in range(length):
-            out[to + i] *= scale
-
-
 def softmax_columns(kind: str, dtype: str) -> Any:
     """The softmax of each x[plane, :, column]. `peaks` and `totals` are a band's scratch space."""
-    exp, real, is_log = scalars.exp(dtype), np.dtype(dtype).type, kind == "log"
+    exp, real, is_log = functions.exp(dtype), np.dtype(dtype).type, kind == "log"
+    zero = real(0)
 
     @loop_of(dtype, dtype, dtype, "float64")
     def loop(
@@ -100,12 +127,21 @@ def softmax_columns(kind: str, dtype: str) -> Any:
                     peaks[i], totals[i] = x[at + i], 0.0
                 for row in range(1, length):
                     for i in range(width):
-                        peaks[i] = maximum(peaks[i], x[at + row * row_stride + i])
+                        peaks[i] = _larger(x[at + row * row_stride + i], peaks[i])
                 for row in range(length):
-                    for i in range(width):
-                        out[to + row * columns + i] = exp(x[at + row * row_stride + i] - peaks[i])
-                    for i in range(width):
-                        totals[i] += out[to + row * columns + i]
+                    for i in range(0, width, LANES):
+                        source, count = at + row * row_stride + i, width - i
+                        prefetch(x, source)
+                        powers = exp(load(x, source, count, zero) - load(peaks, i, count, zero))
+                        store(
+                            totals,
+                            i,
+                            count,
+                            load(totals, i, count, 0.0) + convert(powers, np.float64),
+                        )
+                        if not is_log:
+                            prefetch(out, to + row * columns + i)
+                            store(out, to + row * columns + i, count, powers)
                 for i in range(width):
                     totals[i] = math.log(totals[i]) if is_log else 1 / totals[i]
                 for row in range(length):

@@ -75,7 +75,7 @@ class Bench:
             lambda: target.__setitem__(..., source),
             lambda: self.device.executor.copy_on_device(*ranges, stream),
         ]
-        return 2 * source.nbytes / min(self._time([(call, self._ours) for call in calls]))
+        return 2 * int(source.nbytes) / min(self._time([(call, self._ours) for call in calls]))
 
     def measure(self, case: Case) -> Result:
         """Check the case in each library that has it, and time the right ones."""

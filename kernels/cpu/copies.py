@@ -1,0 +1,97 @@
+"""Copies and casts. Large ones run in parts on all threads."""
+
+import itertools
+import math
+from collections.abc import Callable
+
+import numpy as np
+
+from lanewise.kernels.cpu.native import CAN_COMPILE, compiled_loop
+from lanewise.kernels.cpu.parts import (
+    LARGE,
+    Array,
+    Box,
+    as_planes,
+    element_strides,
+    in_parts,
+    run_loop,
+)
+from lanewise.kernels.cpu.quiet import quiet
+from lanewise.plugin_api import KernelContext
+
+_TILE = 128
+_SHORTEST_TURNED_SIDE = 16
+
+
+def _convert(ctx: KernelContext) -> None:
+    copy_into(ctx.inputs[0].host_view(), ctx.allocate_output(0).host_view())
+
+
+def _assign(ctx: KernelContext) -> None:
+    target, source = ctx.inputs
+    copy_into(source.host_view(), target.host_view())
+
+
+KERNELS = {"Copy": _convert, "Cast": _convert, "Assign": _assign}
+
+
+def copy_into(source: Array, target: Array) -> None:
+    """Write `source`, broadcast and converted, over `target`."""
+    if source.dtype.kind == "c" and target.dtype.kind not in "cb":
+        source = source.real
+    if target.size < LARGE:
+        quiet().run(_copy, source, target)
+    elif is_transposed(source) and source.dtype == target.dtype and _are_planes(source.mT, target):
+        x, out = (array.reshape(-1, *array.shape[-2:]) for array in (source.mT, target))
+        arguments = (
+            out.ctypes.data,
+            x.ctypes.data,
+            *element_strides(out)[:2],
+            *element_strides(x)[:2],
+        )
+        run_loop(compiled_loop("transpose", x.itemsize), arguments, out.shape, out.size)
+    else:
+        apply_in_parts(_copy, source, target)
+
+
+def is_transposed(x: Array) -> bool:
+    """Say whether `x` is large matrices with contiguous columns, which a loop can turn."""
+    is_large = x.size >= LARGE and x.ndim > 1 and min(x.shape[-2:]) >= _SHORTEST_TURNED_SIDE
+    return CAN_COMPILE and is_large and x.strides[-2] == x.itemsize <= 8 and x.strides[-1] != 0
+
+
+def _are_planes(turned: Array, target: Array) -> bool:
+    return turned.mT.shape == target.shape and all(
+        as_planes(array, array.ndim - 2, array.ndim - 1) is not None for array in (turned, target)
+    )
+
+
+def _copy(source: Array, target: Array) -> None:
+    np.copyto(target, source, "unsafe")
+
+
+def apply_in_parts(function: Callable[..., object], *arrays: Array) -> None:
+    """Call `function(*inputs, out)` on matching parts of the arrays."""
+    *inputs, out = arrays
+    views = [*(np.broadcast_to(x, out.shape) for x in inputs), out]
+    fastest = sorted({axis for view in views if (axis := _fastest_axis(view)) is not None})
+
+    def apply(box: Box) -> None:
+        parts = [view[box] for view in views]
+        # Where the arrays run different ways, a tile of each stays in the cache.
+        spans = [[slice(None)] for _ in box]
+        for axis in fastest if len(fastest) > 1 else ():
+            spans[axis] = [slice(i, i + _TILE) for i in range(0, parts[0].shape[axis], _TILE)]
+        for tile in itertools.product(*spans):
+            quiet().run(function, *[part[tile] for part in parts])
+
+    in_parts(apply, out.shape, out.size)
+
+
+def _fastest_axis(x: Array) -> int | None:
+    """Return the axis with the least stride, if it is long and `x` does not fit in the cache."""
+    moving = [axis for axis in range(x.ndim) if x.shape[axis] > 1 and x.strides[axis]]
+    if math.prod(x.shape[axis] for axis in moving) < LARGE:
+        return None
+    axis = min(moving, key=lambda axis: abs(x.strides[axis]))
+    return axis if x.shape[axis] >= _TILE // 2 else None
