@@ -79,7 +79,11 @@ def ratio(request):
                 ours / peer <= (at_most or 0),
             )
         else:
-            figure, target, met = f"{peer / ours:,.1f}x faster", faster_by, peer / ours >= faster_by
+            figure, target, met = (
+                f"{peer / ours:,.2f}x the speed",
+                faster_by,
+                peer / ours >= faster_by,
+            )
         verdict = f" (target {target:,}x: {'met' if met else 'MISSED'})" if target else ""
         lines.append(f"{name}: {duration(ours)}; {peer_name}: {duration(peer)}; {figure}{verdict}")
         return ours / peer

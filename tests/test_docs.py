@@ -15,7 +15,9 @@ ROOT = Path(__file__).parents[1]
     [
         "README.md",
         "docs/checks.md",
+        "docs/exchange.md",
         "docs/kernels.md",
+        "docs/ops.md",
         "docs/profiling.md",
         "docs/numba.md",
         "docs/plugins.md",

@@ -70,7 +70,7 @@ NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ q
                 const Real decay = exp(old_peak - peak);
                 weights *= decay;
 #pragma unroll
-                for (Real& total : totals) total *= decay;
+                for (int i = 0; i < PACKS * WIDTH; ++i) totals[i] *= decay;
             }
 #pragma unroll
             for (int j = 0; j < STEP; ++j) {

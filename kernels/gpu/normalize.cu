@@ -11,7 +11,8 @@ struct Geometry {
     Statistics statistics;
 };
 
-extern "C" __global__ void __launch_bounds__(THREADS, 1024 / THREADS)
+// Room for 64 values of Real a thread.
+extern "C" __global__ void __launch_bounds__(THREADS, 4096 / sizeof(Real) / THREADS)
 NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ x,
      const void* __restrict__ weight, const void* __restrict__ bias) {
     const Index row = Index(blockIdx.x) * blockDim.y + threadIdx.y;
@@ -24,7 +25,7 @@ NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ x
 #pragma unroll
     for (int p = 0; p < PACKS; ++p) {
 #pragma unroll
-        for (ELEMENT& element : loaded[p].at) element = padding();
+        for (int i = 0; i < WIDTH; ++i) loaded[p].at[i] = padding();
         if (p * LANES < packs_left) loaded[p] = load<Values>(source + p * LANES, 0);
     }
     Real values[PACKS * WIDTH];

@@ -30,7 +30,7 @@ inline void normalize(Real (&values)[N], Statistics given, Exists exists, Across
         // fmax skips a NaN, which then spoils the sum and so the whole row.
         const Real peak = total_of(own, [](Real a, Real b) { return fmax(a, b); });
 #pragma unroll
-        for (Real& value : values) value = KIND == softmax ? exp(value - peak) : value - peak;
+        for (int i = 0; i < N; ++i) values[i] = KIND == softmax ? exp(values[i] - peak) : values[i] - peak;
         if constexpr (KIND == softmax) scale = 1 / total_of(own, plus);
         else shift = log(total_of([&](int i) { return exp(values[i]); }, plus));
     } else if constexpr (KIND == layer_norm) {
@@ -48,7 +48,7 @@ inline void normalize(Real (&values)[N], Statistics given, Exists exists, Across
         scale = 1 / sqrt(squares / given.length + given.eps);
     }
 #pragma unroll
-    for (Real& value : values) value = (value - shift) * scale;
+    for (int i = 0; i < N; ++i) values[i] = (values[i] - shift) * scale;
 }
 
 // AFFINE counts the parameters: none, a weight, or a weight and a bias.

@@ -34,9 +34,9 @@ from lanewise.kernels.gpu.short_rows import short_rows
 from lanewise.plugin_api import KernelConstruction, KernelContext
 
 _THREADS = 256
-_MAX_THREADS = 1024
+_MAX_ROW_BYTES = 128 * 1024
 _USUAL_REGISTER_BYTES = 64
-_MAX_REGISTER_BYTES = 128
+_MAX_VALUES_A_THREAD = 32
 
 _KINDS = {
     "Softmax": "softmax",
@@ -107,7 +107,7 @@ def plan_normalize(kind: str, axis: int, eps: float, out: View, x: View, *affine
     steps = {*row.strides, *(parameter.strides[0] for parameter in affine)}
     register_bytes = row.size * work_dtype(x.dtype).itemsize
     is_contiguous = row.size == 1 or steps == {x.dtype.itemsize}
-    if is_contiguous and register_bytes <= _MAX_THREADS * _MAX_REGISTER_BYTES:
+    if is_contiguous and register_bytes <= _MAX_ROW_BYTES:
         return _plan_resident(kind, eps, x, affine, row, simplify(others, 2))
     first, statistics = _plan_statistics(kind, axis, eps, x)
     rescale = Expression(kind, _RESCALE[kind] + _AFFINE[len(affine)])
@@ -164,4 +164,6 @@ def _count_lanes(packs: int, width: int, x: View) -> int:
     row_bytes = packs * width * work_dtype(x.dtype).itemsize
     fewest = min(power_of_two(packs), 2 * ACCESS_BYTES // (width * x.dtype.itemsize))
     lanes = max(power_of_two(divide_up(row_bytes, _USUAL_REGISTER_BYTES)), fewest)
-    return lanes if lanes <= _THREADS else power_of_two(divide_up(row_bytes, _MAX_REGISTER_BYTES))
+    return (
+        lanes if lanes <= _THREADS else power_of_two(divide_up(packs * width, _MAX_VALUES_A_THREAD))
+    )

@@ -13,7 +13,8 @@ NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ x
     ShortRows<ELEMENT> rows;
     rows.read(x, geometry.groups);
 #pragma unroll
-    for (auto& row : rows.at) {
+    for (int r = 0; r < ROWS; ++r) {
+        ELEMENT* row = rows.at[r];
         Real values[LENGTH];
 #pragma unroll
         for (int i = 0; i < LENGTH; ++i) values[i] = widen(row[i]);

@@ -77,7 +77,7 @@ NAME(const Geometry geometry, void* __restrict__ out, const void* __restrict__ x
     const auto offsets = geometry.kept.locate(output);
     Total totals[TOTALS];
 #pragma unroll
-    for (Total& total : totals) total = identity();
+    for (int i = 0; i < TOTALS; ++i) totals[i] = identity();
     if (exists) accumulate(totals, geometry, (const char*)x + offsets.of[1]);
 
     if constexpr (ALONG_ROWS) totals[0] = reduce_along_x(totals[0], blockDim.x, Combine{});

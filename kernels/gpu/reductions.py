@@ -40,6 +40,7 @@ _WARP = 32
 _BYTES_PER_STEP = 64
 _MAX_UNROLL = 8
 _MAX_TOTAL_BYTES = 64
+_MAX_STEP_ELEMENTS = 32
 _SHORTEST_RAGGED_ROW_IN_PACKS = 8
 
 # A step is one round of a thread's loop. Rounding errors grow with the steps, so they are capped.
@@ -163,7 +164,7 @@ def _walk_columns(out: View, x: View, kept: list[Axis], reduced: list[Axis], tot
     if not (is_even and can_pack(x, width, inner.strides[1], others)):
         width = 1
     kept = [inner.in_steps_of(width), *outer]
-    packs, unroll = count_of(reduced), _unroll(width, x.dtype)
+    packs, unroll = count_of(reduced), min(_unroll(width, x.dtype), _MAX_STEP_ELEMENTS // width)
     across = min(power_of_two(count_of(kept)), _WARP)
     lanes = min(power_of_two(divide_up(packs, unroll)), _THREADS // across)
     return _Walk(False, width, unroll, lanes, packs, kept, reduced)

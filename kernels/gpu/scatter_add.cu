@@ -11,12 +11,12 @@ struct Geometry {
 };
 
 // Kahan's sum, whose error does not grow with the count.
-struct Sum {
-    Real total = 0, excess = 0;
+template <class T> struct Sum {
+    T total = 0, excess = 0;
 
-    void include(Real x) {
-        if constexpr (is_float<Real>) {
-            Real term = x - excess, sum = total + term;
+    void include(T x) {
+        if constexpr (is_float<T>) {
+            T term = x - excess, sum = total + term;
             excess = isfinite(sum) ? (sum - total) - term : 0;
             total = sum;
         }
@@ -35,7 +35,7 @@ NAME(const Geometry geometry, void* target, const void* __restrict__ rows, const
     auto span_at = [&](int64 n) { return offsets.of[2] + n / SPAN * geometry.span_stride; };
     if (target ? first > 0 && keys[first - 1] == key : !starts_span(first)) return;
 
-    Sum sum;
+    Sum<Real> sum;
     const int64 end = target ? geometry.count : first + SPAN;
     for (int64 n = first; n < end && keys[n] == key;) {
         if (target && starts_span(n)) sum.include(load<Real>(spans, span_at(n))), n += SPAN;

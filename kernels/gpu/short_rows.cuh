@@ -25,7 +25,7 @@ template <class T> union ShortRows {
     }
     void read(const void* x, uint64 groups) {
 #pragma unroll
-        for (Chunk& chunk : chunks) chunk = {};
+        for (int i = 0; i < CHUNKS; ++i) chunks[i] = {};
         in_order(groups, [&](int i, int64 offset) { chunks[i] = load<Chunk>(x, offset); });
         exchange(threadIdx.x, THREADS, threadIdx.x * CHUNKS, 1);
     }

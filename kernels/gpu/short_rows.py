@@ -9,7 +9,7 @@ from lanewise.kernels.gpu.geometry import ACCESS_BYTES, SMALL, Axis, View, divid
 from lanewise.kernels.gpu.plans import Launch
 
 _THREADS = 128
-_MAX_ELEMENTS_A_THREAD = 60
+_MAX_PACKS, _MAX_ELEMENTS, _MAX_LENGTH = 15, 60, 28
 
 
 class ShortRows(NamedTuple):
@@ -37,7 +37,8 @@ def short_rows(x: View, row: Axis, rows: Sequence[Axis]) -> ShortRows | None:
     packs = each * row.size // width
     is_dense = row.strides == (size,) and len(rows) == 1 and rows[0].strides[1] == row.size * size
     # Rows of an even number of packs fill sectors as they are, with two lanes each.
-    is_short = packs % 2 and each * row.size <= _MAX_ELEMENTS_A_THREAD and packs < ACCESS_BYTES
+    fits = packs <= _MAX_PACKS and each * row.size <= _MAX_ELEMENTS and row.size <= _MAX_LENGTH
+    is_short = packs % 2 and fits
     is_many = rows[0].size * row.size > SMALL and rows[0].size % each == 0
     if is_dense and is_short and is_many and x.is_aligned and size <= ACCESS_BYTES:
         return ShortRows(rows[0].size // each, each, row.size)

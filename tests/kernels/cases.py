@@ -109,6 +109,7 @@ NN = {
         for rows, n in ((400, 3), (9, 772), (2, 16_384), (2, 70_004))
     },
     "layer_norm two axes": Case(nn("layer_norm", axis=(0, 2)), [Input(20, 3, 33)], "bfloat16"),
+    "log_softmax float64": Case(nn("log_softmax"), [Input(2, 16_384)], "float64"),
     "rms_norm": Case(nn("rms_norm"), [Input(3, 1001), Input(1001)], "float64"),
     "rms_norm transposed": Case(nn("rms_norm", eps=0.5), [Input(100, 68).T]),
     "cross_entropy": Case(

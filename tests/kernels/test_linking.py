@@ -10,13 +10,15 @@ from tests.kernels.cases import CASES
 
 
 def planned_kernels(monkeypatch):
-    """Return an instance of each source, by the first word of its name."""
+    """Return an instance of each source, for each op in double and in other precision."""
     kernels = {}
 
     launch = lw.RawKernel.__call__
 
     def note(kernel, *arguments):
-        kernels.setdefault((kernel.file_path, kernel.name.split("_")[0]), kernel)
+        kernels.setdefault(
+            (kernel.file_path, kernel.name.split("_")[0], "float64" in kernel.name), kernel
+        )
         launch(kernel, *arguments)
 
     monkeypatch.setattr(lw.RawKernel, "__call__", note)
