@@ -18,10 +18,12 @@ inline ELEMENT padding() { return convert<ELEMENT>(KIND <= log_softmax ? lowest<
 template <int N, class Exists, class Across>
 inline void normalize(Real (&values)[N], Statistics given, Exists exists, Across across) {
     auto total_of = [&](auto term, auto plus) {
-        decltype(term(0)) terms[N];
+        // A few running totals take fewer registers than a whole tree.
+        constexpr int RUNS = N < 4 ? N : 4;
+        decltype(term(0)) totals[RUNS];
 #pragma unroll
-        for (int i = 0; i < N; ++i) terms[i] = term(i);
-        return across(reduce_tree<N>(terms, plus), plus);
+        for (int i = 0; i < N; ++i) totals[i % RUNS] = i < RUNS ? term(i) : plus(totals[i % RUNS], term(i));
+        return across(reduce_tree<RUNS>(totals, plus), plus);
     };
     auto own = [&](int i) { return values[i]; };
     auto plus = [](Real a, Real b) { return a + b; };

@@ -59,7 +59,7 @@ def test_a_wrong_result_is_not_timed(lanewise, alone, monkeypatch):
         (["--peers", "mlx"], "'mlx' is not a peer"),
         (["--plot", "out.txt"], "must end in .png"),
         (["--plot", "missing/out.png"], "no folder missing"),
-        (["--size", 0], "8<=x"),
+        (["--size", 0], "--size"),
     ],
 )
 def test_mistakes_are_refused_before_anything_is_timed(lanewise, arguments, message):

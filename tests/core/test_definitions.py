@@ -59,7 +59,7 @@ def test_wrong_attribute_values(define, declared, given, message):
         ({"inputs": "x: T"}, "lists of strings"),
         ({"outputs": ["x: T"]}, "'x' twice"),
         ({"attrs": ["T: type", "1a: int"]}, "cannot read"),
-        ({"attrs": ["T: type", "a: integer"]}, "'integer' is not one of"),
+        ({"attrs": ["T: type", "a: whole"]}, "'whole' is not one of"),
         ({"attrs": ["T: type", "a: int = print(1)"]}, "cannot read"),
         ({"attrs": ["T: type", "a: int >= 3 = 2"]}, "at least 3"),
         ({"attrs": ["T: {float32, float7}"]}, "float7"),

@@ -26,7 +26,7 @@ def test_policies(policy, dtype, copies):
             result = mixed_sum(dtype)
             assert (result.numpy().tolist(), result.device) == ([2, 2], lw.device("sim"))
         else:
-            with pytest.raises(ValueError, match=r"Add: input 0 \('x'\) is on cpu:0 .* sim:0"):
+            with pytest.raises(ValueError, match=r"Add: input 0 \('x1'\) is on cpu:0 .* sim:0"):
                 mixed_sum(dtype)
 
 

@@ -1,5 +1,7 @@
 """A card's tensors to and from other libraries: the protocols on the double, and on a card."""
 
+import functools
+
 import numpy as np
 import pytest
 
@@ -93,12 +95,14 @@ def test_another_library_on_a_card_in_order(card, library, protocol):
     their_stream = (
         xp.cuda.Stream(non_blocking=True) if on_cupy else xp.cuda.stream(xp.cuda.Stream())
     )
+    by_interface = xp.asarray if on_cupy else functools.partial(xp.as_tensor, device="cuda")
+    take = xp.from_dlpack if protocol == "from_dlpack" else by_interface
     with card.stream(), their_stream:
         ours = lw.ones(2**26, dtype="float32")
         address = ours.address
         for _ in range(5):
             ours += 1
-            theirs = getattr(xp, protocol)(ours)
+            theirs = take(ours)
             theirs *= 2
             ours = getattr(lw, protocol)(theirs)
         assert (ours.address, lw.min(ours).item(), lw.max(ours).item()) == (address, 94, 94)

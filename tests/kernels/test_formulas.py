@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.kernels.cpu.parts import LARGE
 from lanewise.plugin_api import dtypes
 from lanewise.testing import references
 from tests.kernels.evaluation import evaluate
@@ -152,3 +153,12 @@ def test_on_the_cpu(dtype, kernel):
             result = op(*map(lw.asarray, arrays), _kernel=kernel)
             wrong += check(op, result, arrays, ulps=32 if kernel and dtype.kind == "c" else 8)
     assert not wrong, "\n".join(wrong)
+
+
+@pytest.mark.parametrize("dtype", [lw.float32, lw.float64], ids=str)
+@pytest.mark.parametrize("name", ["Exp", "Gelu", "GeluTanh"])
+def test_in_the_cpus_compiled_loops(name, dtype):
+    op, sizes = lw.get_op(name), np.geomspace(np.finfo(dtype).tiny, 8, 100, dtype=dtype)
+    array = np.concatenate([*operands(op, dtype), sizes, -sizes])
+    result = op(lw.asarray(np.tile(array, LARGE // len(array) + 1)))
+    assert not check(op, result[-len(array) :], [array], ulps=8)

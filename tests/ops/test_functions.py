@@ -55,6 +55,7 @@ def test_asarray_shares_only_what_it_may():
     frozen = np.broadcast_to(array, (6,))
     lw.asarray(frozen)[0] = 9
     assert array[0] == 0
+    assert lw.asarray(np.broadcast_arrays(array, array[:, None])[0]).is_contiguous
     for needs_copy in ([1.0], frozen, array.astype(">f8")):
         with pytest.raises(ValueError, match="copy=False"):
             lw.asarray(needs_copy, copy=False)
@@ -147,6 +148,7 @@ def test_views_of_other_dtypes_share_memory():
         (lambda x: x.T.view("int16"), ValueError, "last axis must be contiguous"),
         (lambda x: lw.reshape(x.T, -1, copy=False), ValueError, "copy=False"),
         (lambda x: lw.concat([x, x.T]), ValueError, r"\(2, 3\) and \(3, 2\) must be equal but"),
+        (lambda x: lw.clip(x, np.nan), ValueError, "NaN"),
         (lambda x: lw.stack([]), ValueError, "at least one"),
         (lambda x: lw.squeeze(x, 0), ValueError, "not of length 1"),
         (lambda x: lw.cumulative_sum(x), ValueError, "choose one with axis="),

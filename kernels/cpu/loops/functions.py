@@ -103,7 +103,7 @@ def gelu(dtype: str) -> Function:
         # Rounding the square first would cost z * z / 2 ulps.
         rest = multiply_add(n, -ln2_low, fused_multiply_add(slope, z, n * -ln2_high))
         power = near_zero(rest) * to_exponent(biased)
-        return multiply_add(tail(t - half) * (t * z), power, where(x < zero, zero, x))
+        return multiply_add(tail(t - half) * t, power * z, where(x < zero, zero, x))
 
     return inlined(vector)
 

@@ -18,15 +18,15 @@ from lanewise.plugin_api.dtypes import as_dtype
 def can_wrap(array: NDArray[Any]) -> bool:
     """Say whether a tensor on the host can use the array's own memory."""
     flags = array.flags
-    return (
-        flags.writeable
-        and array.dtype.isnative
-        and (flags.aligned if flags.c_contiguous else is_whole_elements_apart(array))
-    )
+    if flags.c_contiguous:
+        return flags.aligned and flags.writeable and array.dtype.isnative
+    # A broadcast array could not be written as a tensor.
+    is_plain = is_whole_elements_apart(array) and all(array.strides)
+    return is_plain and flags.writeable and array.dtype.isnative
 
 
 def wrap(array: NDArray[Any], device: Device) -> Tensor:
-    """Return a tensor on a `host_memory` device that shares an array that `can_wrap` accepts."""
+    """Return a tensor on a `host_memory` device that shares an aligned, native array."""
     strides = None if array.flags.c_contiguous else array.strides
     layout = layout_of(device, as_dtype(array.dtype), array.shape, strides)
     if layout.is_contiguous:

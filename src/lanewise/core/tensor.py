@@ -24,7 +24,7 @@ SMALLEST_POOLED_HOST_TENSOR = 64 * KIB
 
 
 class Tensor(TensorMethods):
-    """An array on a device. Make one with `lw.asarray`, `lw.empty`, `lw.zeros` or `lw.full`."""
+    """An array on a device. Make one with `lw.asarray`, `lw.zeros`, `lw.arange` and so on."""
 
     __slots__ = ("__weakref__", "_array", "layout", "offset", "storage")
 

@@ -122,7 +122,8 @@ def _bound(value: Any, x: Tensor) -> Tensor:
     if x.dtype in dtypes.INTEGER:
         _, high, low, _ = iinfo(x)
         if isinstance(value, int | float | np.generic):
-            value = np.clip(np.array(value).astype(object), low, high)
+            number = np.array(value).item()
+            value = low if number < low else high if number > high else number
         else:
             value = asarray(value, device=None if isinstance(value, Tensor) else x.device)
             if value.dtype is not x.dtype:

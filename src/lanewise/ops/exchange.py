@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lanewise.core.copies import can_wrap, upload, wrap
+from lanewise.core.copies import is_whole_elements_apart, upload, wrap
 from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.device_names import host_device
@@ -48,7 +48,8 @@ def borrow(obj: Any, copy: bool | None) -> Tensor | None:
     """Return a tensor of another library's array; None for what NumPy can read."""
     if hasattr(obj, "__dlpack_device__"):
         is_bfloat16 = str(getattr(obj, "dtype", "")).endswith("bfloat16")
-        return _consume(obj, copy) if is_bfloat16 or obj.__dlpack_device__()[0] != 1 else None
+        is_on_host = obj.__dlpack_device__()[0] == dlpack.CPU
+        return None if is_on_host and not is_bfloat16 else _consume(obj, copy)
     interface = getattr(obj, "__cuda_array_interface__", None)
     if interface is None:
         return None
@@ -99,7 +100,7 @@ def _adopt(
 
 def _borrow(*, layout: Layout, address: int, owner: Any, must_share: bool) -> tuple[Tensor]:
     device = layout.device
-    if device.host_memory and can_wrap(owner):
+    if device.host_memory and is_whole_elements_apart(owner):
         return (wrap(owner, device),)
     if device.host_memory and not must_share:
         return (upload(owner, device),)
