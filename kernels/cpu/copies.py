@@ -32,7 +32,15 @@ def _assign(ctx: KernelContext) -> None:
     copy_into(source.host_view(), target.host_view())
 
 
-KERNELS = {"Copy": _convert, "Cast": _convert, "Assign": _assign}
+def _concat(ctx: KernelContext) -> None:
+    out, axis, start = ctx.allocate_output(0).host_view(), ctx.attr("axis"), 0
+    for x in ctx.inputs:
+        stop = start + x.shape[axis]
+        copy_into(x.host_view(), out[(*[slice(None)] * axis, slice(start, stop))])
+        start = stop
+
+
+KERNELS = {"Copy": _convert, "Cast": _convert, "Assign": _assign, "Concat": _concat}
 
 
 def copy_into(source: Array, target: Array) -> None:

@@ -33,14 +33,19 @@ class Elementwise:
         self._loop, self._large = _LOOPS.get(construction.op_name, ("", LARGE))
 
     def compute(self, ctx: KernelContext) -> None:
-        inputs = [tensor.host_view() for tensor in ctx.inputs]
         out = ctx.allocate_output(0).host_view()
-        if out.size < self._large:
-            if self._is_ufunc:
-                quiet().run(self._function, *inputs, out=out, casting="unsafe")
-            else:
-                quiet().run(self._evaluate, inputs, out)
-            return
+        if out.size >= self._large:
+            self._compute_large(ctx, out)
+        elif not self._is_ufunc:
+            quiet().run(self._evaluate, [x.host_view() for x in ctx.inputs], out)
+        elif len(ctx.inputs) == 2:
+            # Spelled out, since unpacking arguments would cost as much as a tiny op.
+            x, y = ctx.inputs
+            quiet().run(self._function, x.host_view(), y.host_view(), out=out, casting="unsafe")
+        else:
+            quiet().run(self._call_ufunc, *[x.host_view() for x in ctx.inputs], out)
+
+    def _compute_large(self, ctx: KernelContext, out: Array) -> None:
         # Turning a transposed input first is several times faster than reading across it.
         inputs = [(x.copy() if is_transposed(x.host_view()) else x).host_view() for x in ctx.inputs]
         if self._loop and CAN_COMPILE and out.dtype in (np.float32, np.float64):

@@ -2,9 +2,19 @@
 
 import numpy as np
 
+import lanewise as lw
 from lanewise.kernels.cpu.parts import LARGE, Array, in_parts, wide_dtype
 from lanewise.kernels.cpu.quiet import quiet
 from lanewise.plugin_api import KernelContext
+
+
+def _check_index(ctx: KernelContext) -> None:
+    index = ctx.input(0).host_view()
+    if index.size and index.min() >= 0 and index.max() < ctx.attr("size"):
+        ctx.allocate_output(0).host_view()[...] = index
+        return
+    attrs = {name: ctx.attr(name) for name in ("size", "wraps", "what")}
+    ctx.set_output(0, lw.get_op("CheckIndex")(ctx.input(0), _kernel="decomposition", **attrs))
 
 
 def _gather(ctx: KernelContext) -> None:
@@ -61,4 +71,10 @@ def _nonzero(ctx: KernelContext) -> None:
     ctx.allocate_output(0, found.shape).host_view()[...] = found
 
 
-KERNELS = {"Gather": _gather, "Scatter": _scatter, "ScatterAdd": _scatter_add, "Nonzero": _nonzero}
+KERNELS = {
+    "CheckIndex": _check_index,
+    "Gather": _gather,
+    "Scatter": _scatter,
+    "ScatterAdd": _scatter_add,
+    "Nonzero": _nonzero,
+}

@@ -29,6 +29,8 @@ def _exact(if_less: bool, if_greater: bool) -> Callable[[_Comparison], _Comparis
 
         @functools.wraps(compare)
         def call(x1: Any, x2: Any, /) -> Tensor:
+            if not (_is_integer(x1) or _is_integer(x2)):
+                return compare(x1, x2)
             if _is_integer(x1) and (result := beyond(x1, x2, if_less, if_greater)) is not None:
                 return cast(Tensor, result)
             if _is_integer(x2) and (result := beyond(x2, x1, if_greater, if_less)) is not None:

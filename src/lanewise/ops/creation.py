@@ -65,6 +65,12 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Where = None
     return _new(shape, as_dtype(value.dtype), device, value)
 
 
+def scalar(value: Any, dtype: DType, device: Device) -> Tensor:
+    """As `full` of rank 0, without the checks that operators have made already."""
+    attrs = {"shape": (), "dtype": dtype, "device": device, "value": host_array(value, dtype)}
+    return apply(CREATE, (), attrs)[0]
+
+
 def zeros(shape: Any, *, dtype: Any = None, device: Where = None) -> Tensor:
     """Return a tensor of zeros, by default of float64."""
     return full(shape, 0, dtype=float if dtype is None else dtype, device=device)

@@ -20,10 +20,10 @@ from lanewise.core.dispatch import apply
 from lanewise.core.op import Op, define_op
 from lanewise.core.tensor import Tensor
 from lanewise.ops.copying import astype
-from lanewise.ops.creation import asarray, full
+from lanewise.ops.creation import asarray, scalar
 from lanewise.ops.data_types import result_type
 from lanewise.ops.operands import require_tensor
-from lanewise.ops.promotion import PYTHON_SCALARS, inexact
+from lanewise.ops.promotion import PYTHON_SCALARS, inexact, promote
 from lanewise.plugin_api import Formula, dtypes, shapes
 from lanewise.plugin_api.dtypes import DType, as_dtype
 from lanewise.plugin_api.errors import ArgumentTypeError
@@ -142,6 +142,9 @@ def _binary(op: Op, domain: Domain, name: str) -> Callable[..., Tensor]:
             dtype = x1.layout.dtype
             if dtype is x2.layout.dtype is conversions.get(dtype):
                 return apply(op, (x1, x2))[0]
+        elif type(x1) is Tensor and type(x2) in PYTHON_SCALARS:
+            dtype = domain.convert(promote(x1.layout.dtype, type(x2)), name)
+            return apply(op, (astype(x1, dtype, copy=False), scalar(x2, dtype, x1.device)))[0]
         return apply(op, promoted(name, x1, x2, domain=domain))[0]
 
     return call
@@ -184,5 +187,5 @@ def as_operand(value: Any, dtype: DType, beside: Tensor) -> Tensor:
     if isinstance(value, Tensor):
         return astype(value, dtype, copy=False)
     if isinstance(value, (np.generic, *PYTHON_SCALARS)):
-        return full((), value, dtype=dtype, device=beside.device)
+        return scalar(value, dtype, beside.device)
     return asarray(value, dtype=dtype, device=beside.device)

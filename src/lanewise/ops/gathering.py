@@ -33,6 +33,7 @@ CHECK_INDEX = define_op(
 def _check_extremes(index: Tensor, *, size: int, wraps: bool, what: str) -> Tensor:
     if not index.size:
         return astype(index, "int64")
+    # Both are queued before either is read.
     extremes = reductions.min(index), reductions.max(index)
     low, high = map(int, extremes)
     if high >= size or low < (-size if wraps else 0):
