@@ -11,7 +11,6 @@ from lanewise.core.device_names import device
 from lanewise.core.discovery import list_plugins
 from lanewise.core.dispatch import apply, intercept
 from lanewise.core.fallback import host_fallback
-from lanewise.core.launch import Kernel, RawKernel, RawModule, kernel
 from lanewise.core.library import Library, load_library
 from lanewise.core.op import Op, define_op, get_op, list_ops
 from lanewise.core.placement import placement
@@ -148,11 +147,19 @@ newaxis = None
 
 if TYPE_CHECKING:
     from lanewise import numba_compat, sim, testing
+    from lanewise.core.launch import Kernel, RawKernel, RawModule, kernel
 else:
+    # These load at first use, to keep `import lanewise` quick.
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})
 
     def __getattr__(name: str) -> Any:
         if name in ("numba_compat", "sim", "testing"):
             return importlib.import_module(f"lanewise.{name}")
+        if name in ("Kernel", "RawKernel", "RawModule", "kernel"):
+            globals()[name] = getattr(importlib.import_module("lanewise.core.launch"), name)
+            return globals()[name]
         raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.core.launch import arrays
+from lanewise.core import foreign
 from lanewise.ops import exchange
 from tests.cuda import double
 from tests.cuda.test_with_double import make_device
@@ -25,7 +25,7 @@ def cuda(monkeypatch):
 def fake(cuda, monkeypatch):
     with make_device() as device:
         monkeypatch.setattr(exchange, "list_devices", lambda: [device])
-        monkeypatch.setattr(arrays, "named_device", lambda name: device)
+        monkeypatch.setattr(foreign, "named_device", lambda name: device)
         yield device
 
 

@@ -9,7 +9,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.core import dispatch
-from lanewise.core.launch import arrays
+from lanewise.core import foreign
 from lanewise.plugin_api import LaunchLimits
 from tests.launch.recorder import recording_device
 
@@ -173,7 +173,7 @@ class Foreign:
 
 def test_foreign_arrays_pass_by_address_between_waits_on_their_stream(scale, monkeypatch):
     card = recording_device("cuda")
-    monkeypatch.setattr(arrays, "named_device", {"cuda:0": card}.get)
+    monkeypatch.setattr(foreign, "named_device", {"cuda:0": card}.get)
     scale[1, 1](Foreign(0x1000, 77), Foreign(0x2000, 77, readonly=True), 0, 1.0)
     before, launch, after = card.executor.log
     ours, theirs = card.default_stream.handle, card.executor.external[77]

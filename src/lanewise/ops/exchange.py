@@ -10,7 +10,7 @@ from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.device_names import host_device
 from lanewise.core.dispatch import Primitive, apply
-from lanewise.core.launch.arrays import ForeignArray
+from lanewise.core.foreign import ForeignArray
 from lanewise.core.layout import Layout, layout_of
 from lanewise.core.platforms import list_devices
 from lanewise.core.storage import BorrowedStorage

@@ -11,7 +11,8 @@ import numpy as np
 
 from lanewise.core.device import Device
 from lanewise.core.dispatch import Primitive, apply
-from lanewise.core.launch.arrays import ForeignArray, Staging, foreign_streams, make_layout
+from lanewise.core.foreign import ForeignArray, make_layout
+from lanewise.core.launch.arrays import Staging, foreign_streams
 from lanewise.core.launch.fast_path import FastPath, Launch
 from lanewise.core.launch.limits import check_limits, read_config
 from lanewise.core.launch.loading import Function, default_device, runs_kernels
