@@ -11,7 +11,7 @@ from lanewise.plugin_api.attr_def import AttrDef
 from lanewise.plugin_api.dtypes import DType
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
 from lanewise.plugin_api.formula import Formula
-from lanewise.plugin_api.shapes import Shape, unknown_shape
+from lanewise.plugin_api.shapes import Shape, broadcast_shape, unknown_shape
 
 ShapeFunction = Callable[..., Shape | list[Shape]]
 
@@ -133,6 +133,8 @@ class OpDef:
             raise InvalidArgumentError(
                 f"{name} has a formula, so it needs inputs and one output, and no list or Ref"
             )
+        if rest.get("formula") and rest.get("shape", unknown_shape) is unknown_shape:
+            rest["shape"] = broadcast_shape
         return cls(name, takes, gives, by_name, **rest)
 
     def explicit_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:

@@ -15,11 +15,11 @@ from lanewise.kernels.cpu.parts import (
 from lanewise.kernels.cpu.quiet import quiet
 from lanewise.plugin_api import KernelConstruction, KernelContext
 
-# The functions of `loops` that beat an op's NumPy formula, and from how many elements on.
+# By C++ formula, the functions of `loops` that beat NumPy, and from how many elements on.
 _LOOPS = {
-    "Exp": ("exp", LARGE),
-    "Gelu": ("gelu", LARGE // 16),
-    "GeluTanh": ("gelu_tanh", LARGE // 4),
+    "exp(a)": ("exp", LARGE),
+    "gelu(a)": ("gelu", LARGE // 16),
+    "gelu_tanh(a)": ("gelu_tanh", LARGE // 4),
 }
 
 
@@ -30,7 +30,7 @@ class Elementwise:
         assert construction.formula is not None
         self._function = construction.formula.numpy
         self._is_ufunc = isinstance(self._function, np.ufunc)
-        self._loop, self._large = _LOOPS.get(construction.op_name, ("", LARGE))
+        self._loop, self._large = _LOOPS.get(construction.formula.cuda, ("", LARGE))
 
     def compute(self, ctx: KernelContext) -> None:
         out = ctx.allocate_output(0).host_view()
@@ -48,7 +48,8 @@ class Elementwise:
     def _compute_large(self, ctx: KernelContext, out: Array) -> None:
         # Turning a transposed input first is several times faster than reading across it.
         inputs = [(x.copy() if is_transposed(x.host_view()) else x).host_view() for x in ctx.inputs]
-        if self._loop and CAN_COMPILE and out.dtype in (np.float32, np.float64):
+        fits_loop = len(inputs) == 1 and inputs[0].dtype == out.dtype in (np.float32, np.float64)
+        if self._loop and CAN_COMPILE and fits_loop:
             self._run_loop(self._loop, inputs[0], out)
         elif self._is_ufunc:
             apply_in_parts(self._call_ufunc, *inputs, out)

@@ -81,7 +81,7 @@ def _position(name: str, worst: str, is_greatest: bool) -> Callable[[Request], R
             struct_dtype(f"Candidate<{value}, {position}>", 2 * position.itemsize),
             identity=f"{{{worst}<{value}>(), highest<{position}>()}}",
             combine=f"better<{is_greatest:d}>(a, b)",
-            lift="{widen(x), position}",
+            lift=f"{{widen(x), {position}(position)}}",
             finish="Result(total.position)",
         )
 

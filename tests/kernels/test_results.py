@@ -113,7 +113,11 @@ def test_the_order_of_threads_does_not_change_the_bits(sim, name):
 
 @pytest.mark.parametrize(
     "case",
-    [Case(ADD, [Input(35, 63), Input(63)]), Case(reduction("sum", (0, 2)), [Input(7, 5, 43)])],
+    [
+        Case(ADD, [Input(35, 63), Input(63)]),
+        Case(reduction("sum", (0, 2)), [Input(7, 5, 43)]),
+        *(CASES[name] for name in ("scan rows", "take ragged rows", "assign rows twice")),
+    ],
 )
 def test_64_bit_indices(gpu, case, monkeypatch):
     monkeypatch.setattr(geometry, "NARROW_INDEX_LIMIT", 1)

@@ -8,8 +8,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
-from lanewise.core import dispatch
-from lanewise.core import foreign
+from lanewise.core import dispatch, foreign
 from lanewise.plugin_api import LaunchLimits
 from tests.launch.recorder import recording_device
 

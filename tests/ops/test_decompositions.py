@@ -9,6 +9,7 @@ import lanewise as lw
 from examples.abacus import lanewise_abacus as abacus
 from lanewise.core.plugin_registry import PluginRegistry
 from lanewise.core.transaction import transaction
+from lanewise.ops import copy_fallbacks
 from lanewise.testing.conformance.ops import OpTests
 from tests.ops.minimal import PRIMITIVES, device_of_type, minimal_device
 
@@ -27,6 +28,15 @@ def test_the_documented_primitives_are_the_ops_without_a_decomposition():
     built_in = [op for op in lw.list_ops() if op.module.startswith("lanewise.")]
     without = {op.name for op in built_in if op.decomposition_function is None}
     assert without - {"Copy", "Assign"} == set(PRIMITIVES)
+
+
+def test_decompositions_keep_the_data_on_the_device(monkeypatch):
+    device = minimal_device()
+    x = lw.asarray(np.arange(35.0).reshape(5, 7), device=device)
+    with monkeypatch.context() as patch:
+        patch.setattr(copy_fallbacks, "download", pytest.fail)
+        result = lw.sort(lw.nn.softmax(x.T), axis=0)
+    lw.testing.assert_close(result, lw.sort(lw.nn.softmax(x.to("cpu").T), axis=0))
 
 
 @pytest.fixture
@@ -84,7 +94,6 @@ def softplus():
         inputs=["x: T"],
         outputs=["y: T"],
         attrs=["T: floating"],
-        shape=lw.same_shape,
         formula=lw.Formula(lambda x: np.logaddexp(0, x), "log_add_exp(decltype(a)(0),\n a)"),
         replace=True,
     )
@@ -129,3 +138,9 @@ def test_one_formula_kernel_serves_later_ops_and_is_rolled_back(bare):
 def test_a_formula_needs_one_output():
     with pytest.raises(ValueError, match="one output"):
         lw.define_op("Nothing", inputs=["x: bool"], formula=lw.Formula(np.abs, "a"))
+
+
+def test_a_formula_may_widen_a_large_input():
+    formula = lw.Formula(np.exp, "exp(a)")
+    op = lw.define_op("WideExp", inputs=["x: float32"], outputs=["y: float64"], formula=formula)
+    assert op(lw.zeros(300_000, dtype="float32")).numpy().sum() == 300_000

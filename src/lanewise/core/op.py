@@ -167,6 +167,11 @@ class Op:
             return False
         return self._kernels.find(platform, device_type, checked, _kernel) is not None
 
+    def takes_strides(self, device: Device, **types: Any) -> bool:
+        """Say whether the device has a kernel for these dtypes that needs no contiguous copies."""
+        kernel = self._kernels.find(device.platform, device.type, types, "")
+        return kernel is not None and not (kernel.contiguous or kernel.host_memory)
+
     def infer(self, *inputs: Tensor | TensorSpec, **attrs: Any) -> list[TensorSpec]:
         """Return the outputs' dtypes and shapes without running anything."""
         return self.definition.infer([TensorSpec(x.dtype, x.shape) for x in inputs], **attrs)
@@ -296,7 +301,7 @@ def define_op(
 ) -> Op:
     """Define an op from declarations such as "x: T" and "T: {float32, float64}".
 
-    With a `formula`, an elementwise op needs no kernels of its own.
+    With a `formula`, an elementwise op needs no kernels of its own, and its inputs broadcast.
 
     A taken name is an error, unless `replace` is set, as a notebook cell that runs twice needs.
     In a library or plugin, an op whose name others have taken works through its handle only.

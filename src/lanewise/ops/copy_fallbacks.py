@@ -1,6 +1,6 @@
-"""Copy and Assign for a device that has no kernels for them, from its plain copies.
+"""Copy and Assign for a device that has no kernels for them.
 
-A strided view is rearranged on the host, so a device that cares for speed brings its own.
+A strided view is written by the device's Scatter. Failing that, it is rearranged on the host.
 """
 
 from typing import Any
@@ -12,6 +12,9 @@ from lanewise.core.copies import download, write
 from lanewise.core.layout import layout_of
 from lanewise.core.tensor import Tensor
 from lanewise.ops.copying import ASSIGN, COPY
+from lanewise.ops.creation import zeros
+from lanewise.ops.gathering import SCATTER
+from lanewise.ops.views import broadcast_to
 from lanewise.plugin_api import KernelContext
 
 
@@ -31,6 +34,13 @@ def _move(ctx: KernelContext, target: Tensor, source: Tensor) -> None:
     if target.is_contiguous and source.is_contiguous and target.size == source.size:
         ranges = (target.memory, target.offset, source.memory, source.offset, target.nbytes)
         ctx.device.executor.copy_on_device(*ranges, ctx.stream.handle)
+        return
+    if SCATTER.takes_strides(ctx.device, T=target.dtype):
+        row, first = (
+            broadcast_to(source, (1, *target.shape)),
+            zeros(1, dtype=int, device=ctx.device),
+        )
+        SCATTER.execute((target[None], row, first), {"distinct": True})
         return
     span, staged, view = _stage(target, keep=not target.is_contiguous)
     view[...] = _stage(source, keep=True)[2]

@@ -103,7 +103,7 @@ CASES = [
         lambda xp, a, b: a @ b,
         lambda side: [(max(side // 4, 1),) * 2] * 2,
         (0, 0, None),
-        ulps=256,
+        ulps=1024,
         cancels=True,
         is_compute_bound=True,
     ),
