@@ -143,7 +143,8 @@ def _binary(op: Op, domain: Domain, name: str) -> Callable[..., Tensor]:
             if dtype is x2.layout.dtype is conversions.get(dtype):
                 return apply(op, (x1, x2))[0]
         elif type(x1) is Tensor and type(x2) in PYTHON_SCALARS:
-            dtype = domain.convert(promote(x1.layout.dtype, type(x2)), name)
+            weak: type = type(x2)
+            dtype = domain.convert(promote(x1.layout.dtype, weak), name)
             return apply(op, (astype(x1, dtype, copy=False), scalar(x2, dtype, x1.device)))[0]
         return apply(op, promoted(name, x1, x2, domain=domain))[0]
 
