@@ -164,6 +164,7 @@ def _count_lanes(packs: int, width: int, x: View) -> int:
     row_bytes = packs * width * work_dtype(x.dtype).itemsize
     fewest = min(power_of_two(packs), 2 * ACCESS_BYTES // (width * x.dtype.itemsize))
     lanes = max(power_of_two(divide_up(row_bytes, _USUAL_REGISTER_BYTES)), fewest)
-    return (
-        lanes if lanes <= _THREADS else power_of_two(divide_up(packs * width, _MAX_VALUES_A_THREAD))
-    )
+    if lanes <= _THREADS:
+        return lanes
+    most = _MAX_ROW_BYTES // (_MAX_VALUES_A_THREAD * work_dtype(x.dtype).itemsize)
+    return min(lanes // 2, most)
