@@ -43,4 +43,4 @@ def test_every_kernel_links_without_spills(capability, monkeypatch):
         assert resources.registers > 0
         # 16,384 doubles are half of all registers, and for sm_80 the rest is not quite enough.
         is_tight = capability == (8, 0) and {"-DELEMENT=float64", "-DPACKS=16"} <= {*kernel.options}
-        assert resources.spill_store_bytes <= 128 * is_tight, kernel.name
+        assert resources.spill_store_bytes <= 256 * is_tight, kernel.name

@@ -56,7 +56,9 @@ def test_normal_numbers_are_box_and_mullers(dtype):
 
 def test_the_distributions_are_right():
     stats, generator = pytest.importorskip("scipy.stats"), Generator(2)
-    assert stats.kstest(generator.normal(LARGE, mean=1, std=2).numpy(), "norm", (1, 2))[1] > 0.01
+    assert (
+        stats.kstest(generator.normal(LARGE, mean=1, std=2).numpy(), stats.norm(1, 2).cdf)[1] > 0.01
+    )
     assert stats.kstest(generator.uniform(LARGE, dtype="float32").numpy(), "uniform")[1] > 0.01
     dice = generator.integers(-3, 4, LARGE, dtype="int8").numpy()
     assert stats.chisquare(np.bincount(dice + 3))[1] > 0.01
