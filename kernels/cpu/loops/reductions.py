@@ -40,14 +40,9 @@ def _arithmetic(function: str, total_dtype: str) -> tuple[Any, Any]:
     return getattr(simd, function), total.type(high if function == "minimum" else low)
 
 
-def reduce_rows(function: str, dtype: str, total_dtype: str) -> Any:
-    """totals[share, row] = the reduction of that share of the contiguous x[row, :]."""
-    combine, identity = _arithmetic(function, total_dtype)
-    widen, zero, is_centered = (
-        np.dtype(total_dtype).type,
-        np.dtype(dtype).type(0),
-        function == "squares",
-    )
+def _terms(is_centered: bool, dtype: str, total_dtype: str) -> tuple[Any, Any]:
+    """Return what a widened value adds to a total, and the same for a vector in memory."""
+    widen, zero = np.dtype(total_dtype).type, np.dtype(dtype).type(0)
 
     @inlined
     def term(value: Any, center: Any) -> Any:
@@ -57,6 +52,15 @@ def reduce_rows(function: str, dtype: str, total_dtype: str) -> Any:
     @inlined
     def terms(x: Any, at: int, count: int, center: Any) -> Any:
         return term(convert(load(x, at, count, zero), widen), center)
+
+    return term, terms
+
+
+def reduce_rows(function: str, dtype: str, total_dtype: str) -> Any:
+    """totals[share, row] = the reduction of that share of the contiguous x[row, :]."""
+    combine, identity = _arithmetic(function, total_dtype)
+    widen, is_centered = np.dtype(total_dtype).type, function == "squares"
+    term, terms = _terms(is_centered, dtype, total_dtype)
 
     @inlined
     def reduce_run(x: Any, start: int, count: int, center: Any) -> Any:
@@ -101,16 +105,8 @@ def reduce_rows(function: str, dtype: str, total_dtype: str) -> Any:
 def reduce_columns(function: str, dtype: str, total_dtype: str) -> Any:
     """totals[share, plane, :] = the reduction of that share of the rows of x[plane, :, :]."""
     combine, identity = _arithmetic(function, total_dtype)
-    widen, zero, is_centered = (
-        np.dtype(total_dtype).type,
-        np.dtype(dtype).type(0),
-        function == "squares",
-    )
-
-    @inlined
-    def terms(x: Any, at: int, count: int, center: Any) -> Any:
-        values = convert(load(x, at, count, zero), widen)
-        return (values - center) * (values - center) if is_centered else values
+    is_centered = function == "squares"
+    _, terms = _terms(is_centered, dtype, total_dtype)
 
     @inlined
     def add_rows(

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-from lanewise.core.thread_state import state
 from lanewise.plugin_api import OpDef
 from lanewise.plugin_api.errors import FailedPreconditionError, NotFoundError
 
@@ -18,15 +17,12 @@ def as_kernel(op: OpDef, function: Callable[..., Any]) -> Callable[["Context"], 
         attrs = {name: ctx.attr(name) for name in op.attrs}
         groups = zip(op.inputs, op.group(ctx.inputs, attrs), strict=True)
         inputs = [list(group) if argument.is_list else group[0] for argument, group in groups]
-        outer = state.device
-        state.device = ctx.device
         try:
-            result = function(*inputs, **op.explicit_attrs(attrs))
+            with ctx.device:
+                result = function(*inputs, **op.explicit_attrs(attrs))
         except NotFoundError as error:
             error.add_note(f"{ctx.device} needs it for the decomposition of {op.name}.")
             raise
-        finally:
-            state.device = outer
         outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
         if len(outputs) != ctx.num_outputs:
             raise FailedPreconditionError(

@@ -11,7 +11,7 @@ from lanewise.core.layout import Layout, contiguous_strides
 from lanewise.plugin_api import dtypes
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError, UnavailableError
 
-_LEGACY_DEFAULT_STREAM = 1
+LEGACY_DEFAULT_STREAM = 1
 
 
 def make_layout(
@@ -35,7 +35,7 @@ class ForeignArray:
         self._what = what
         self.address, self.readonly = interface["data"]
         # PyTorch names no stream, and works on the legacy default one unless told otherwise.
-        self.stream: int = interface.get("stream") or _LEGACY_DEFAULT_STREAM
+        self.stream: int = interface.get("stream") or LEGACY_DEFAULT_STREAM
 
     @property
     def device(self) -> Device:

@@ -8,6 +8,7 @@ import numpy as np
 from lanewise.core.copies import can_wrap, upload, wrap
 from lanewise.core.device import Device
 from lanewise.core.device_names import host_device
+from lanewise.core.kernel_table import read_attr
 from lanewise.core.layout import Layout, checked_shape, layout_of
 from lanewise.core.plan import Output, Plan
 from lanewise.core.storage import Storage
@@ -18,7 +19,6 @@ from lanewise.plugin_api.errors import (
     ArgumentTypeError,
     FailedPreconditionError,
     InvalidArgumentError,
-    NotFoundError,
     OutOfRangeError,
 )
 
@@ -70,11 +70,7 @@ class Context:
         return self.inputs[index]
 
     def attr(self, name: str) -> Any:
-        attrs = self._plan.attrs
-        if name not in attrs:
-            known = ", ".join(attrs) or "none"
-            raise NotFoundError(f"{self._plan.name} has no attribute {name!r}; it has: {known}")
-        return attrs[name]
+        return read_attr(self._plan.name, self._plan.attrs, name)
 
     def output_dtype(self, index: int) -> dtypes.DType:
         return self._output(index).spec.dtype

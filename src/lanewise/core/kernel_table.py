@@ -81,13 +81,11 @@ class Construction:
             raise FailedPreconditionError(
                 f"{self.op_name}: read attributes in __init__; its context expires when it returns"
             )
-        if name not in self._attrs:
-            known = ", ".join(self._attrs) or "none"
-            raise NotFoundError(f"{self.op_name} has no attribute {name!r}; it has: {known}")
+        value = read_attr(self.op_name, self._attrs, name)
         actual = self._definition.attrs[name].type_name
         if kind not in (None, actual):
             raise ArgumentTypeError(f"{self.op_name}: attribute {name!r} is {actual}, not {kind}")
-        return self._attrs[name]
+        return value
 
     def has_attr(self, name: str) -> bool:
         return name in self._definition.attrs
@@ -197,6 +195,14 @@ class KernelTable:
         with self._lock, contextlib.ExitStack() as closing:
             while self._constructed:
                 closing.callback(_close, self._constructed.popitem()[1])
+
+
+def read_attr(op_name: str, attrs: Mapping[str, Any], name: str) -> Any:
+    """Return an attribute's value for a kernel, or say which attributes there are."""
+    if name not in attrs:
+        known = ", ".join(attrs) or "none"
+        raise NotFoundError(f"{op_name} has no attribute {name!r}; it has: {known}")
+    return attrs[name]
 
 
 def check_kernel(what: str, implementation: Any, target: str) -> None:

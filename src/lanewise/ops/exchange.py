@@ -10,7 +10,7 @@ from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.device_names import host_device
 from lanewise.core.dispatch import Primitive, apply
-from lanewise.core.foreign import ForeignArray
+from lanewise.core.foreign import LEGACY_DEFAULT_STREAM, ForeignArray
 from lanewise.core.layout import Layout, layout_of
 from lanewise.core.platforms import list_devices
 from lanewise.core.storage import BorrowedStorage
@@ -22,7 +22,7 @@ from lanewise.plugin_api.dtypes import as_dtype
 from lanewise.plugin_api.errors import ArgumentTypeError, ExchangeError, InvalidArgumentError
 
 _HOST = (dlpack.CPU, 0)
-_NO_ORDERING, _LEGACY_STREAM = -1, 1
+_NO_ORDERING = -1
 
 
 def from_dlpack(
@@ -155,7 +155,9 @@ def to_dlpack(
         raise InvalidArgumentError("stream 0 is ambiguous; DLPack calls the default stream 1")
     ours = _lend(x)
     if stream not in (_NO_ORDERING, ours.handle.pointer):
-        x.device.executor.external_stream(stream or _LEGACY_STREAM).wait(ours.handle.record())
+        x.device.executor.external_stream(stream or LEGACY_DEFAULT_STREAM).wait(
+            ours.handle.record()
+        )
     array = dlpack.array_at(x.address, x.dtype, x.shape, x.strides, x.storage)
     return dlpack.make_capsule(array, wanted, max_version, is_copy)
 
