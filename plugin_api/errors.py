@@ -75,6 +75,14 @@ class PluginError(FailedPreconditionError):
     """A plugin broke the contract or failed to load."""
 
 
+class TracingError(Error, TypeError):
+    """A traced function did something that a graph cannot hold, such as branch on a tensor."""
+
+
+class MissingGradientError(NotFoundError):
+    """A derivative has to pass through an op or a kernel that has no rule for it."""
+
+
 class DeviceLostError(Error, RuntimeError):
     """The device cannot run any more work in this process."""
 
@@ -130,3 +138,11 @@ class PlacementWarning(RuntimeWarning):
 
 class PluginWarning(RuntimeWarning):
     """A plugin failed to load and was rolled back."""
+
+
+class OptimizerWarning(RuntimeWarning):
+    """An optimizer failed, or turned off a pass that was asked for."""
+
+
+class RetracingWarning(RuntimeWarning):
+    """A function has been traced for very many signatures."""

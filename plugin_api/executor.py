@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lanewise.plugin_api.code import Dim3, LaunchConfig, Module
 from lanewise.plugin_api.errors import UnimplementedError
 from lanewise.plugin_api.memory import DeviceMemory
+from lanewise.plugin_api.recording import RecordedLaunch, Recording
 from lanewise.plugin_api.stream import Stream
 
 HostBytes = NDArray[np.uint8]
@@ -152,3 +153,7 @@ class StreamExecutor:
         entry's `arguments`: the block behind a tensor, else None.
         """
         raise UnimplementedError("this device cannot launch kernels")
+
+    def record(self, launches: Sequence[RecordedLaunch]) -> Recording:
+        """Prepare to repeat launches, each of which has run before and is not cooperative."""
+        return Recording(self.launch, launches)

@@ -175,22 +175,28 @@ class OpDef:
     def infer(self, inputs: Sequence[TensorSpec], **attrs: Any) -> list[TensorSpec]:
         """Return the outputs' dtypes and what can be known of their shapes."""
         bound = self.bind([dtypes.as_dtype(spec.dtype) for spec in inputs], attrs)
-        groups = self.group([spec.shape for spec in inputs], bound)
-        shapes = [
-            list(group) if arg.is_list else group[0]
-            for arg, group in zip(self.inputs, groups, strict=True)
-        ]
         output_dtypes = [dtype for arg in self.outputs for dtype in arg.tensor_dtypes(bound)]
-        result = self.shape(*shapes, **self.explicit_attrs(bound))
-        results = result if isinstance(result, list) else [result] * len(output_dtypes)
-        if len(results) != len(output_dtypes) or not all(
+        shapes = self.output_shapes([spec.shape for spec in inputs], bound)
+        return list(map(TensorSpec, output_dtypes, shapes))
+
+    def output_shapes(self, shapes: Sequence[Shape], bound: Mapping[str, Any]) -> list[Shape]:
+        """Call the shape function, with attributes from `bind`."""
+        count = sum(arg.length(bound) for arg in self.outputs)
+        result = self.shape(*self.arguments(shapes, bound), **self.explicit_attrs(bound))
+        results = result if isinstance(result, list) else [result] * count
+        if len(results) != count or not all(
             shape is None or isinstance(shape, tuple) for shape in results
         ):
             raise InvalidArgumentError(
                 f"the shape function returned {result!r}; it must return a tuple, or a list of "
-                f"{len(output_dtypes)} tuples"
+                f"{count} tuples"
             )
-        return list(map(TensorSpec, output_dtypes, results))
+        return results
+
+    def arguments(self, flat: Sequence[Any], bound: Mapping[str, Any]) -> list[Any]:
+        """Return one item per input argument: for a list argument, a list."""
+        groups = zip(self.inputs, self.group(flat, bound), strict=True)
+        return [list(group) if arg.is_list else group[0] for arg, group in groups]
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the op in JSON's types."""

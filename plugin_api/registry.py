@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, Protocol
 
+from lanewise.plugin_api.client import Client, TracingEngine
+from lanewise.plugin_api.optimizer import GraphOptimizer
 from lanewise.plugin_api.platform import Platform
 
 
@@ -26,12 +28,24 @@ class Registry(Protocol):
         label: str = "",
         host_memory: Sequence[str] = (),
         contiguous: bool = False,
+        replayable: bool = False,
         **constraints: Any,
     ) -> None:
         """Add a kernel to the op of that name. The other arguments are `Op.kernel`'s."""
 
-    def add_formula_kernel(self, target: str, kernel: Any, /, *, contiguous: bool = False) -> None:
+    def add_formula_kernel(
+        self, target: str, kernel: Any, /, *, contiguous: bool = False, replayable: bool = False
+    ) -> None:
         """Add one kernel class for every op that has a formula, those defined later included.
 
         It reads `construction.formula`. A kernel that was added to an op itself comes first.
         """
+
+    def add_optimizer(self, optimizer: GraphOptimizer) -> None:
+        """Add a graph optimizer. Its name must be new for its device type."""
+
+    def add_client(self, device_type: str, client_class: type[Client]) -> None:
+        """Say which class `lw.create_client` makes for a device type, in place of the built-in."""
+
+    def add_tracing_engine(self, engine: TracingEngine) -> None:
+        """Add a choice for `lw.set_tracing_implementation`."""

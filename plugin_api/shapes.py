@@ -27,13 +27,14 @@ def broadcast_shape(*shapes: Shape, **attrs: Any) -> Shape:
     known = [shape for shape in shapes if shape is not None]
     result: list[int | None] = []
     for column in itertools.zip_longest(*map(reversed, known), fillvalue=1):
-        sizes = set(column) - {1, None}
-        if len(sizes) > 1:
+        # No set: hashing would fix a size that a trace leaves unknown.
+        sizes = [size for size in column if size is not None and size != 1]
+        if any(size != sizes[0] for size in sizes[1:]):
             raise InvalidArgumentError(
                 f"shapes {' and '.join(map(str, shapes))} do not broadcast; "
                 "trailing dimensions must be equal or 1"
             )
-        result.append(sizes.pop() if sizes else None if None in column else 1)
+        result.append(sizes[0] if sizes else None if None in column else 1)
     return tuple(reversed(result)) if len(known) == len(shapes) else None
 
 

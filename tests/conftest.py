@@ -1,3 +1,4 @@
+import itertools
 import os
 import shutil
 import tempfile
@@ -5,6 +6,7 @@ import tempfile
 import pytest
 
 import lanewise as lw
+from lanewise.core.transaction import transaction
 
 # A test's `gpu` is the fixture; the name must not depend on the machine.
 os.environ["LANEWISE_GPU"] = "sim"
@@ -12,6 +14,8 @@ lw.configure("sim", count=2)
 
 HAS_CARD = any(device.platform == "cuda" for device in lw.list_devices())
 CUDA = [pytest.param("cuda", marks=pytest.mark.card)] if HAS_CARD else []
+
+numbers = itertools.count()
 
 
 def pytest_configure(config):
@@ -54,3 +58,29 @@ def sim():
 @pytest.fixture
 def card():
     yield from used("cuda")
+
+
+class RollBack(Exception):
+    pass
+
+
+@pytest.fixture
+def registrations():
+    """Undo what the test registers."""
+    try:
+        with transaction():
+            yield
+            raise RollBack
+    except RollBack:
+        pass
+
+
+@pytest.fixture
+def define():
+    """Define an op under a fresh name; by default with one float input and an output like it."""
+
+    def define_op(**given):
+        usual = {"inputs": ["x: T"], "outputs": ["y: T"], "attrs": ["T: type"]}
+        return lw.define_op(f"Test{next(numbers)}", **usual | {"shape": lw.same_shape} | given)
+
+    return define_op

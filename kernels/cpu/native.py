@@ -1,4 +1,4 @@
-"""Turns the numba loops of `loops` into machine code that is kept on disk.
+"""Turns the numba loops of `loops`, and generated LLVM IR, into machine code that is kept on disk.
 
 numba's own cache goes by one file's time stamp, and loads only after numba has been imported, which
 takes a second. This one is keyed on all the sources and the CPU, and a hit needs only llvmlite.
@@ -8,7 +8,7 @@ import ctypes
 import functools
 import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -26,8 +26,6 @@ def compiled_loop(factory: str, *parameters: object) -> Callable[..., None]:
 
     It takes addresses and integers, and releases the GIL.
     """
-    import llvmlite.binding as llvm
-
     arguments = tuple(map(str, parameters))
 
     def key() -> list[str]:
@@ -35,31 +33,60 @@ def compiled_loop(factory: str, *parameters: object) -> Callable[..., None]:
         return [source_digest(Path(__file__).parent), *_host(), repr(settings), factory, *arguments]
 
     symbol, arity, code = cached("cpu", key, lambda: _compile(factory, arguments))
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
-    library = builder.export_symbol(symbol).link(_linker(), f"loop.{next(_library_numbers)}")
     # numba's functions first take the places of a result and of an exception. Ours have neither.
-    types = [ctypes.c_void_p] * 2 + [ctypes.c_ssize_t] * arity
-    loop: Any = ctypes.CFUNCTYPE(None, *types)(library[symbol])
-    loop.library = library  # The code lives as long as this does.
+    loop = _linked(code, symbol, [ctypes.c_void_p] * 2 + [ctypes.c_ssize_t] * arity)
     unused = ctypes.pointer(ctypes.c_void_p())
     return functools.partial(loop, unused, unused)
 
 
-def _compile(factory: str, arguments: tuple[str, ...]) -> tuple[str, int, bytes]:
+def compiled_module(text: str, symbol: str, parameters: Sequence[Any]) -> Callable[..., None]:
+    """Return a function of LLVM IR, which takes these ctypes and releases the GIL."""
+    code = cached("cpu", lambda: [*_host(), text], lambda: _object_file(text, optimizes=True))
+    return _linked(code, symbol, parameters)
+
+
+def host_has(feature: str) -> bool:
+    """Say whether this CPU has a feature, by LLVM's name for it."""
+    return f"+{feature}" in _host()[1].split(",")
+
+
+def _linked(code: bytes, symbol: str, parameters: Sequence[Any]) -> Callable[..., None]:
     import llvmlite.binding as llvm
 
+    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = builder.export_symbol(symbol).link(_linker(), f"loop.{next(_library_numbers)}")
+    function: Any = ctypes.CFUNCTYPE(None, *parameters)(library[symbol])
+    function.library = library  # The code lives as long as this does.
+    return function  # type: ignore[no-any-return]
+
+
+def _compile(factory: str, arguments: tuple[str, ...]) -> tuple[str, int, bytes]:
     from lanewise.kernels.cpu import loops
 
     function = getattr(loops, factory)(*arguments)
     ((signature, compiled),) = function.overloads.items()
-    target = llvm.Target.from_triple(llvm.get_process_triple())
-    machine = target.create_target_machine(*_host(), opt=3, reloc="pic", codemodel="small")
-    with (
-        llvm.create_context() as context,
-        llvm.parse_assembly(function.inspect_llvm(signature), context) as module,
-    ):
-        code = bytes(machine.emit_object(module))
+    code = _object_file(function.inspect_llvm(signature), optimizes=False)
     return compiled.fndesc.mangled_name, len(signature), code
+
+
+def _object_file(text: str, optimizes: bool) -> bytes:
+    import llvmlite.binding as llvm
+
+    cpu, features = _host()
+    target = llvm.Target.from_triple(llvm.get_process_triple())
+    machine = target.create_target_machine(cpu, features, opt=3, reloc="pic", codemodel="small")
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        if optimizes:
+            module.triple, module.data_layout = machine.triple, str(machine.target_data)
+            module.verify()
+            options = llvm.create_pipeline_tuning_options(speed_level=2)
+            options.loop_vectorization = options.loop_unrolling = False
+            with (
+                llvm.create_pass_builder(machine, options) as builder,
+                builder.getModulePassManager() as passes,
+            ):
+                passes.run(module, builder)
+        return bytes(machine.emit_object(module))
 
 
 @functools.cache

@@ -18,13 +18,13 @@ from lanewise.plugin_api import API_VERSION, Registry, dtypes
 def register(registry: Registry) -> None:
     """Add the kernels. Each is compiled when it first meets a dtype and a kind of layout."""
     registry.require_api(API_VERSION)
-    registry.add_formula_kernel("GPU", elementwise.Elementwise)
+    registry.add_formula_kernel("GPU", elementwise.Elementwise, replayable=True)
     for family in (attention, elementwise, generators, indexing, normalize, reductions, sorting):
         for op, kernel in family.KERNELS.items():
-            registry.add_kernel(op, "GPU", kernel)
+            registry.add_kernel(op, "GPU", kernel, replayable=True)
     for op, kernel in (scans.CONTIGUOUS_KERNELS | sorting.CONTIGUOUS_KERNELS).items():
-        registry.add_kernel(op, "GPU", kernel, contiguous=True)
+        registry.add_kernel(op, "GPU", kernel, contiguous=True, replayable=True)
     for label in ("", "portable"):
-        registry.add_kernel("MatMul", "GPU", matmul.MatMul, label=label)
+        registry.add_kernel("MatMul", "GPU", matmul.MatMul, label=label, replayable=True)
     inexact = dtypes.FLOATING + dtypes.COMPLEX
     registry.add_kernel("MatMul", "cuda", cublas.CublasMatMul, priority=1, T=inexact)

@@ -90,3 +90,23 @@ template <int N, class T, class Combine> inline T reduce_tree(const T* values, C
     if constexpr (N == 1) return values[0];
     else return combine(reduce_tree<N / 2>(values, combine), reduce_tree<N - N / 2>(values + N / 2, combine));
 }
+
+// Every thread gets the total of the threads with its threadIdx.x. As for `reduce_along_x`, each
+// call needs a lambda of its own.
+template <int X_THREADS, int Y_THREADS, class T, class Combine> inline T total_along_y(T value, Combine combine) {
+    if constexpr (Y_THREADS > 1) {
+        __shared__ T of_thread[Y_THREADS][X_THREADS];
+        of_thread[threadIdx.y][threadIdx.x] = value;
+#pragma unroll
+        for (uint32 distance = Y_THREADS / 2; distance > 0; distance /= 2) {
+            __syncthreads();
+            if (threadIdx.y < distance) {
+                value = combine(value, of_thread[threadIdx.y + distance][threadIdx.x]);
+                of_thread[threadIdx.y][threadIdx.x] = value;
+            }
+        }
+        __syncthreads();
+        value = of_thread[0][threadIdx.x];
+    }
+    return value;
+}

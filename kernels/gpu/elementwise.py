@@ -71,7 +71,14 @@ class Assign(Copy):
         self.run(ctx, *ctx.inputs)
 
 
-KERNELS = {"Cast": Elementwise, "Copy": Copy, "Assign": Assign}
+def _concat(ctx: KernelContext) -> None:
+    out, axis, start = ctx.allocate_output(0), ctx.attr("axis"), 0
+    for x in ctx.inputs:
+        out[(*[slice(None)] * axis, slice(start, start + x.shape[axis]))] = x
+        start += x.shape[axis]
+
+
+KERNELS = {"Cast": Elementwise, "Copy": Copy, "Assign": Assign, "Concat": _concat}
 
 
 def plan_copy(out: View, source: View) -> Launch:

@@ -147,9 +147,32 @@ newaxis = None
 
 if TYPE_CHECKING:
     from lanewise import numba_compat, sim, testing
+    from lanewise.autodiff.forward import ForwardAccumulator
+    from lanewise.autodiff.tape import GradientTape
+    from lanewise.autodiff.transforms import grad, jvp, stop_gradient, value_and_grad
+    from lanewise.core.graph_plugins import (
+        list_optimizers,
+        register_optimizer,
+        unregister_optimizer,
+    )
     from lanewise.core.launch import Kernel, RawKernel, RawModule, kernel
+    from lanewise.graph.clients import create_client, get_client, reset_client
+    from lanewise.graph.control import cond, while_loop
+    from lanewise.graph.function import Function, function
+    from lanewise.graph.settings import set_tracing_implementation
 else:
     # These load at first use, to keep `import lanewise` quick.
+    _LAZY_MODULES = {
+        "autodiff.forward": ("ForwardAccumulator",),
+        "autodiff.tape": ("GradientTape",),
+        "autodiff.transforms": ("grad", "jvp", "stop_gradient", "value_and_grad"),
+        "core.graph_plugins": ("list_optimizers", "register_optimizer", "unregister_optimizer"),
+        "core.launch": ("Kernel", "RawKernel", "RawModule", "kernel"),
+        "graph.clients": ("create_client", "get_client", "reset_client"),
+        "graph.control": ("cond", "while_loop"),
+        "graph.function": ("Function", "function"),
+        "graph.settings": ("set_tracing_implementation",),
+    }
 
     def __dir__() -> list[str]:
         return sorted({*globals(), *__all__})
@@ -157,9 +180,10 @@ else:
     def __getattr__(name: str) -> Any:
         if name in ("numba_compat", "sim", "testing"):
             return importlib.import_module(f"lanewise.{name}")
-        if name in ("Kernel", "RawKernel", "RawModule", "kernel"):
-            globals()[name] = getattr(importlib.import_module("lanewise.core.launch"), name)
-            return globals()[name]
+        for module, names in _LAZY_MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"lanewise.{module}"), name)
+                return globals()[name]
         raise AttributeError(f"module 'lanewise' has no attribute {name!r}")
 
 
@@ -168,6 +192,9 @@ __all__ = [
     "Device",
     "Event",
     "Formula",
+    "ForwardAccumulator",
+    "Function",
+    "GradientTape",
     "Kernel",
     "Library",
     "Op",
@@ -214,12 +241,14 @@ __all__ = [
     "complex64",
     "complex128",
     "concat",
+    "cond",
     "configure",
     "conj",
     "copysign",
     "cos",
     "cosh",
     "count_nonzero",
+    "create_client",
     "cumulative_prod",
     "cumulative_sum",
     "define_op",
@@ -246,7 +275,10 @@ __all__ = [
     "from_dlpack",
     "full",
     "full_like",
+    "function",
+    "get_client",
     "get_op",
+    "grad",
     "greater",
     "greater_equal",
     "host_fallback",
@@ -264,12 +296,14 @@ __all__ = [
     "isin",
     "isinf",
     "isnan",
+    "jvp",
     "kernel",
     "less",
     "less_equal",
     "linspace",
     "list_devices",
     "list_ops",
+    "list_optimizers",
     "list_platforms",
     "list_plugins",
     "load_library",
@@ -312,15 +346,18 @@ __all__ = [
     "random",
     "real",
     "reciprocal",
+    "register_optimizer",
     "register_platform",
     "remainder",
     "repeat",
+    "reset_client",
     "reshape",
     "result_type",
     "roll",
     "round",
     "same_shape",
     "searchsorted",
+    "set_tracing_implementation",
     "shapes",
     "sign",
     "signbit",
@@ -333,6 +370,7 @@ __all__ = [
     "squeeze",
     "stack",
     "std",
+    "stop_gradient",
     "subtract",
     "sum",
     "take",
@@ -354,10 +392,13 @@ __all__ = [
     "unique_counts",
     "unique_inverse",
     "unique_values",
+    "unregister_optimizer",
     "unstack",
+    "value_and_grad",
     "var",
     "vecdot",
     "where",
+    "while_loop",
     "zeros",
     "zeros_like",
 ]

@@ -5,10 +5,12 @@ The functions of this module draw from one shared `Generator`, which `seed` rese
 
 import math
 import os
+from collections.abc import Sequence
 from typing import Any
 
+from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
-from lanewise.core.dispatch import apply
+from lanewise.core.dispatch import Outline, Primitive, apply
 from lanewise.core.layout import checked_shape
 from lanewise.core.locks import fork_safe_lock
 from lanewise.core.tensor import Tensor
@@ -40,6 +42,8 @@ class Generator:
     def __init__(self, seed: int | None = None, counter: int = 0) -> None:
         self._lock = fork_safe_lock()
         self._reset(seed, counter)
+        # Made in a traced function, it starts anew on each call.
+        self._restart(seed, counter)
 
     def __repr__(self) -> str:
         return f"Generator(seed={self.seed}, counter={self.counter})"
@@ -121,13 +125,38 @@ class Generator:
         with self._lock:
             self.seed, self.counter = key, int(counter)
 
+    def _restart(self, seed: int | None, counter: int) -> None:
+        apply(_RESEED, (), {"generator": self, "seed": seed, "counter": counter})
+
     def _bits(self, shape: tuple[int, ...], itemsize: int, device: Where) -> Tensor:
         size = math.prod(shape)
         count = -(-size * itemsize // _COUNTER_BYTES)
-        with named_device(device), self._lock:
-            (words,) = apply(PHILOX, (), {"seed": self.seed, "first": self.counter, "count": count})
-            self.counter += count
+        attrs = {"generator": self, "count": count, "device": named_device(device)}
+        (words,) = apply(_DRAW, (), attrs)
         return words.reshape(-1).view(f"i{itemsize}")[:size].reshape(shape)
+
+
+def _draw(*, generator: Generator, count: int, device: Device) -> Sequence[Tensor]:
+    with device, generator._lock:
+        attrs = {"seed": generator.seed, "first": generator.counter, "count": count}
+        words = PHILOX.execute((), attrs)
+        generator.counter += count
+    return words
+
+
+def _reseed(*, generator: Generator, seed: int | None, counter: int) -> tuple[()]:
+    generator._reset(seed, counter)
+    return ()
+
+
+# The generator is read when these run, so that each call of a graph draws new numbers.
+_DRAW = Primitive(
+    "Draw",
+    _draw,
+    lambda generator, count, device: [Outline(device, as_dtype("int32"), (count, 4))],
+    is_stateful=True,
+)
+_RESEED = Primitive("Reseed", _reseed, lambda **attrs: (), is_stateful=True)
 
 
 def _float_dtypes(dtype: Any, function: str) -> tuple[DType, DType]:
@@ -153,4 +182,4 @@ permutation = _shared.permutation
 
 def seed(value: int | None = None, /) -> None:
     """Restart the shared generator from a seed; without one, from the operating system's."""
-    _shared._reset(value, 0)
+    _shared._restart(value, 0)

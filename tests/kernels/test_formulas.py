@@ -59,6 +59,7 @@ def expected(op, arrays):
     kind = arrays[0].dtype.kind
     special = {
         "gelu": np.vectorize(gelu, "d"),
+        "normal_cdf": np.vectorize(lambda x: float(mpmath.ncdf(np.clip(float(x), -40, 40))), "d"),
         "gelu_tanh": lambda x: references.gelu(np.maximum(x, -40), approximate="tanh"),
         "pow": integer_power if kind in "iu" else np.pow,
         "log1p": exactly(mpmath.log1p, lambda z: np.log(z - -1)) if kind == "c" else np.log1p,

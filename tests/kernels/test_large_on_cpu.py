@@ -145,6 +145,6 @@ import lanewise as lw
 print(lw.exp(lw.zeros((300_000,), dtype="float32"))[0].item())
 """
     assert run(program) == ["1.0"]
-    functions = folder / "loops" / "functions.py"
+    functions = folder / "vector_math.py"
     functions.write_text(functions.read_text().replace("zero, y * ", "zero, y * half * "))
     assert run(program) == ["0.5"]

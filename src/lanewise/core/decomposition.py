@@ -1,6 +1,6 @@
 """Runs an op by other ops, on a device that has no kernel for it."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lanewise.plugin_api import OpDef
@@ -10,20 +10,25 @@ if TYPE_CHECKING:
     from lanewise.core.kernel_context import Context
 
 
+def decompose(
+    op: OpDef, function: Callable[..., Any], inputs: Sequence[Any], attrs: Mapping[str, Any]
+) -> Sequence[Any]:
+    """Call a decomposition with flat inputs and every attribute, and return its outputs, flat."""
+    result = function(*op.arguments(inputs, attrs), **op.explicit_attrs(attrs))
+    return result if isinstance(result, tuple | list) else [] if result is None else [result]
+
+
 def as_kernel(op: OpDef, function: Callable[..., Any]) -> Callable[["Context"], None]:
     """Return the kernel that calls `function(*inputs, **attrs)` for the op's outputs."""
 
     def compute(ctx: "Context") -> None:
         attrs = {name: ctx.attr(name) for name in op.attrs}
-        groups = zip(op.inputs, op.group(ctx.inputs, attrs), strict=True)
-        inputs = [list(group) if argument.is_list else group[0] for argument, group in groups]
         try:
             with ctx.device:
-                result = function(*inputs, **op.explicit_attrs(attrs))
+                outputs = decompose(op, function, ctx.inputs, attrs)
         except NotFoundError as error:
             error.add_note(f"{ctx.device} needs it for the decomposition of {op.name}.")
             raise
-        outputs = result if isinstance(result, tuple | list) else [] if result is None else [result]
         if len(outputs) != ctx.num_outputs:
             raise FailedPreconditionError(
                 f"{op.name} has {ctx.num_outputs} outputs, and its decomposition {len(outputs)}"

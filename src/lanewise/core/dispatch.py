@@ -4,13 +4,23 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from lanewise.core.device import Device
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
+from lanewise.plugin_api.dtypes import DType
 
 Attrs = Mapping[str, Any]
 NO_ATTRS: Attrs = MappingProxyType({})
+
+
+class Outline(NamedTuple):
+    """A contiguous output that is not computed yet."""
+
+    device: Device
+    dtype: DType
+    shape: tuple[int, ...]
 
 
 class Operation(Protocol):
@@ -32,6 +42,10 @@ class Primitive:
 
     name: str
     run: Callable[..., Sequence[Tensor]]
+    infer: Callable[..., Sequence[Outline]] | None = None
+    """`infer(*inputs, **attrs)` describes the outputs to a trace. A view needs none."""
+    is_view: bool = False
+    is_stateful: bool = False
 
     def execute(self, inputs: Sequence[Tensor], attrs: Attrs, /) -> Sequence[Tensor]:
         """Call `run(*inputs, **attrs)`."""

@@ -102,7 +102,7 @@ class Context:
             )
         self._output_layout(index, value.shape)
         # The kernel, or the caller, may hold the same memory.
-        value.storage.aliased = True
+        value.storage.aliased = value.storage.adopted = True
         self._outputs[index] = Tensor(value.layout, value.storage, value.offset)
 
     def forward_input_or_allocate_output(
@@ -170,3 +170,15 @@ class Context:
 
     def _describe(self, output: Output) -> str:
         return f"{self._plan.name}: output {output.name!r}"
+
+
+class ReusingContext(Context):
+    """Gives a kernel dead tensors of the outputs' layouts, where there are any."""
+
+    __slots__ = ("spares",)
+    spares: Sequence[Tensor | None]
+
+    def allocate_output(self, index: int, shape: Sequence[int] | None = None) -> Tensor:
+        layout, spare = self._output_layout(index, shape), self.spares[index]
+        tensor = self._outputs[index] = allocate(layout) if spare is None else spare
+        return tensor

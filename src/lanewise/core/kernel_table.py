@@ -39,6 +39,7 @@ class KernelDef:
     label: str = ""
     host_memory: frozenset[str] = frozenset()
     contiguous: bool = False
+    replayable: bool = False
 
     def __str__(self) -> str:
         limits = [f"{name} in [{dtypes.names(kinds)}]" for name, kinds in self.constraints.items()]
@@ -109,6 +110,7 @@ class KernelTable:
         label: str,
         host_memory: Sequence[str],
         contiguous: bool,
+        replayable: bool,
         constraints: Mapping[str, Any],
     ) -> KernelDef:
         """Check and register a kernel."""
@@ -125,7 +127,7 @@ class KernelTable:
             for name, value in constraints.items()
         }
         kernel = KernelDef(
-            implementation, target.upper(), kinds, priority, label, on_host, contiguous
+            implementation, target.upper(), kinds, priority, label, on_host, contiguous, replayable
         )
         for other in self.registered:
             if kernel.ties_with(other):

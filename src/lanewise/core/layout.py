@@ -2,9 +2,10 @@
 
 import functools
 import math
-import operator
+import weakref
 from typing import TYPE_CHECKING, Any
 
+from lanewise.core.dims import as_size
 from lanewise.plugin_api.dtypes import DType, names
 from lanewise.plugin_api.errors import (
     ArgumentTypeError,
@@ -22,10 +23,19 @@ MAX_BYTES = 2**63 - 1
 class Layout:
     """Device, dtype, shape and strides in bytes. Get one from `layout_of`; never change it.
 
-    Equal layouts are almost always one object, and one object is always one layout.
+    Equal layouts are one object, unless two threads made them at once.
     """
 
-    __slots__ = ("device", "dtype", "is_contiguous", "nbytes", "shape", "size", "strides")
+    __slots__ = (
+        "__weakref__",
+        "device",
+        "dtype",
+        "is_contiguous",
+        "nbytes",
+        "shape",
+        "size",
+        "strides",
+    )
 
     def __init__(
         self,
@@ -52,6 +62,9 @@ class Layout:
         return low, sum(reaches) - low + self.dtype.itemsize
 
 
+_alive: weakref.WeakValueDictionary[Any, Layout] = weakref.WeakValueDictionary()
+
+
 @functools.lru_cache(maxsize=8192)
 def layout_of(
     device: "Device", dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None = None
@@ -62,11 +75,10 @@ def layout_of(
         raise UnsupportedDTypeError(
             f"{device} has no {dtype} tensors; convert to one of {names(device.dtypes)}"
         )
-    if strides is None:
-        return Layout(device, dtype, shape, dense, is_contiguous=True)
-    if 0 in shape or all(n == 1 or a == b for n, a, b in zip(shape, strides, dense, strict=True)):
-        return layout_of(device, dtype, shape)
-    return Layout(device, dtype, shape, strides, is_contiguous=False)
+    steps = zip(shape, strides or dense, dense, strict=True)
+    is_contiguous = 0 in shape or all(n == 1 or a == b for n, a, b in steps)
+    key = (device, dtype, shape, dense if strides is None or is_contiguous else strides)
+    return _alive.setdefault(key, Layout(*key, is_contiguous))
 
 
 def contiguous_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
@@ -83,7 +95,7 @@ def as_integers(values: Any, what: str) -> tuple[int, ...]:
     try:
         is_many = hasattr(values, "__len__") and getattr(values, "ndim", None) != 0
         items = values if is_many else (values,)
-        return tuple(map(operator.index, items))
+        return tuple(map(as_size, items))
     except TypeError:
         raise ArgumentTypeError(f"{what} must be one or more integers; got {values!r}") from None
 
@@ -93,7 +105,7 @@ def checked_shape(shape: Any, dtype: DType) -> tuple[int, ...]:
     sizes = as_integers(shape, "a shape")
     if len(sizes) > MAX_RANK:
         raise InvalidArgumentError(f"a tensor has at most {MAX_RANK} dimensions; got {len(sizes)}")
-    if sizes and min(sizes) < 0:
+    if any(size < 0 for size in sizes):
         raise InvalidArgumentError(f"shape {sizes} has a negative dimension")
     if math.prod(filter(None, sizes)) * dtype.itemsize > MAX_BYTES:
         raise InvalidArgumentError(f"shape {sizes} of {dtype} is too large: it passes 2**63 bytes")

@@ -15,7 +15,7 @@ from lanewise.core.device_names import device as named_device
 from lanewise.core.discovery import load_plugins
 from lanewise.core.dispatch import Attrs, apply
 from lanewise.core.fallback import run_or_fall_back
-from lanewise.core.kernel_context import EXPIRED, Context
+from lanewise.core.kernel_context import EXPIRED, Context, ReusingContext
 from lanewise.core.kernel_table import (
     ANY_DEVICE,
     KernelDef,
@@ -24,8 +24,9 @@ from lanewise.core.kernel_table import (
     formula_kernels,
     freeze,
 )
+from lanewise.core.layout import Layout
 from lanewise.core.placement import choose_device, move_input
-from lanewise.core.plan import Plan, make_plan
+from lanewise.core.plan import Call, Plan, make_plan, resolve
 from lanewise.core.platforms import platform_types
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
@@ -59,9 +60,11 @@ class Op:
         self.definition = definition
         self.module = module
         self.gradient_function: Callable[..., Any] | None = None
+        self.tangent_function: Callable[..., Any] | None = None
         self.decomposition_function: Callable[..., Any] | None = None
+        self.writes = any(argument.is_ref for argument in definition.inputs)
         self._kernels = KernelTable(definition)
-        self._plans: dict[Hashable, Plan] = {}
+        self._plans: dict[Hashable, Any] = {}
         self._input_count = _flat_count(definition.inputs)
         self._has_one_output = _flat_count(definition.outputs) == 1
 
@@ -87,6 +90,7 @@ class Op:
         label: str = "",
         host_memory: Sequence[str] = (),
         contiguous: bool = False,
+        replayable: bool = False,
         **constraints: Any,
     ) -> Callable[[_Decorated], _Decorated]:
         """Return a decorator that registers a kernel: a class with `compute`, or a function.
@@ -94,15 +98,16 @@ class Op:
         `target` is a device type, a platform, or "DEFAULT" for devices with no kernel of their
         own. `constraints` limit type attributes to a dtype or a list of them. The inputs and
         outputs named in `host_memory` are on `cpu`. With `contiguous`, the kernel gets copies of
-        strided inputs, and what it writes to them is copied back. The highest priority wins.
+        strided inputs, and what it writes to them is copied back. A `replayable` kernel only
+        allocates, launches and calls ops, in a way that layouts and alignments decide, so a graph
+        may repeat its launches without calling it. The highest priority wins.
         """
 
         def register(implementation: _Decorated) -> _Decorated:
             table = self._kernels
             with registration_lock:
-                kernel = table.add(
-                    implementation, target, priority, label, host_memory, contiguous, constraints
-                )
+                options = (priority, label, host_memory, contiguous, replayable, constraints)
+                kernel = table.add(implementation, target, *options)
                 self._plans = {}
 
             def unregister() -> None:
@@ -138,14 +143,52 @@ class Op:
         return function
 
     def gradient(self, function: _Decorated) -> _Decorated:
-        """Register `function(grad, out, *inputs, **attrs)`, which gives a gradient per input."""
+        """Register `function(grad, out, *inputs, **attrs)`, which gives a gradient per input.
+
+        With several outputs, `grad` and `out` are tuples. A gradient may be None.
+        """
+        return self._add_rule("gradient", function)
+
+    def tangent(self, function: _Decorated) -> _Decorated:
+        """Register `function(tangents, out, *inputs, **attrs)`, which gives the output's tangent.
+
+        Without one, forward mode differentiates the gradient function.
+        """
+        return self._add_rule("tangent", function)
+
+    def not_differentiable(self) -> None:
+        """Declare that derivatives treat the outputs as constants."""
+        self._add_rule("gradient", no_gradient)
+
+    def _add_rule(self, kind: str, function: _Decorated) -> _Decorated:
         if not callable(function):
-            raise ArgumentTypeError(f"{self.name}: a gradient is a function; got {function!r}")
-        if self.gradient_function is not None:
-            raise AlreadyExistsError(f"{self.name} already has a gradient")
-        self.gradient_function = function
-        current_transaction().undo.append(lambda: setattr(self, "gradient_function", None))
+            raise ArgumentTypeError(f"{self.name}: a {kind} is a function; got {function!r}")
+        member = f"{kind}_function"
+        if getattr(self, member) is not None or self.is_built_in:
+            raise AlreadyExistsError(f"{self.name} already has a {kind}")
+        setattr(self, member, function)
+        current_transaction().undo.append(lambda: setattr(self, member, None))
         return function
+
+    @property
+    def is_built_in(self) -> bool:
+        """Whether lanewise itself defines the op."""
+        return self.module.startswith("lanewise.")
+
+    def resolve(self, layouts: Sequence[Layout], attrs: Attrs) -> Call:
+        """Check, place and infer a call, without needing a kernel for it."""
+        calls = self._plans
+        key = (Call, state.device, freeze(attrs), *layouts)
+        call: Call | None = calls.get(key)
+        if call is None:
+            call = resolve(self.definition, self._kernels, layouts, attrs)
+            _remember(calls, key, call)
+        return call
+
+    def uses_formula(self, layouts: Sequence[Layout], attrs: Attrs) -> bool:
+        """Say whether a call would run by the op's formula, and not by a kernel of its own."""
+        kernel = self.resolve(layouts, attrs).kernel
+        return any(kernel is general for general in formula_kernels.values())
 
     def can_run_on(self, target: Device | str, /, *, _kernel: str = "", **attrs: Any) -> bool:
         """Say whether a kernel exists for a device, a platform or a device type. None is built.
@@ -181,8 +224,13 @@ class Op:
         self._plans = {}
         self._kernels.close()
 
-    def execute(self, inputs: Sequence[Tensor], attrs: Attrs, /) -> Sequence[Tensor]:
-        """Run eagerly, beneath all interceptors. Others call `lw.apply`."""
+    def execute(
+        self, inputs: Sequence[Tensor], attrs: Attrs, /, spares: Sequence[Tensor | None] = ()
+    ) -> Sequence[Tensor]:
+        """Run eagerly, beneath all interceptors. Others call `lw.apply`.
+
+        `spares` has, for each output, None or a dead tensor of its layout to write to.
+        """
         if state.host_fallback:
             return run_or_fall_back(self, inputs, attrs)
         key = (state.device, freeze(attrs) if attrs else None, *map(_layout_of, inputs))
@@ -192,7 +240,9 @@ class Op:
                 return self._execute_on_copies(plan, inputs, attrs)
             inputs = _prepare(plan, inputs)
         outputs: list[Any] = [None] * len(plan.outputs)
-        context = Context(plan, inputs, outputs)
+        context: Any = (ReusingContext if spares else Context)(plan, inputs, outputs)
+        if spares:
+            context.spares = spares
         try:
             plan.compute(context)
         finally:
@@ -222,9 +272,7 @@ class Op:
         # Taken first: if a kernel is registered meanwhile, this plan goes with the old table.
         plans = self._plans
         plan = make_plan(self.definition, self._kernels, [x.layout for x in inputs], attrs)
-        if len(plans) >= _MAX_PLANS:
-            plans.clear()
-        plans[key] = plan
+        _remember(plans, key, plan)
         return plan
 
     def _flatten(self, values: Sequence[Any], attrs: dict[str, Any]) -> list[Tensor]:
@@ -260,6 +308,17 @@ class Op:
         flat = [value for group in groups for value in group]
         device = named_device(choose_device(x.device for x in flat if isinstance(x, Tensor)))
         return [x if isinstance(x, Tensor) else upload(np.asarray(x), device) for x in flat]
+
+
+def _remember(plans: dict[Hashable, Any], key: Hashable, plan: Plan | Call) -> None:
+    if len(plans) >= _MAX_PLANS:
+        plans.clear()
+    plans[key] = plan
+
+
+def no_gradient(grad: Any, out: Any, *inputs: Any, **attrs: Any) -> tuple[None, ...]:
+    """The gradient function of an op that is not differentiable."""
+    return (None,) * len(inputs)
 
 
 def _flat_count(arguments: Sequence[Any]) -> int | None:
@@ -338,7 +397,9 @@ def define_op(
     return op
 
 
-def add_formula_kernel(target: str, implementation: Any, contiguous: bool) -> None:
+def add_formula_kernel(
+    target: str, implementation: Any, contiguous: bool, replayable: bool
+) -> None:
     """See `lanewise.plugin_api.Registry.add_formula_kernel`."""
     check_kernel("a formula kernel", implementation, target)
     target = target.upper()
@@ -350,7 +411,9 @@ def add_formula_kernel(target: str, implementation: Any, contiguous: bool) -> No
     with registration_lock:
         if target in formula_kernels:
             raise AlreadyExistsError(f"{target} already has a formula kernel")
-        formula_kernels[target] = KernelDef(implementation, target, contiguous=contiguous)
+        formula_kernels[target] = KernelDef(
+            implementation, target, contiguous=contiguous, replayable=replayable
+        )
         forget_plans()
     added = current_transaction()
     added.kernels += 1

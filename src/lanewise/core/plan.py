@@ -8,7 +8,7 @@ from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.device_names import host_device
 from lanewise.core.discovery import load_plugins
-from lanewise.core.kernel_table import KernelTable
+from lanewise.core.kernel_table import KernelDef, KernelTable
 from lanewise.core.layout import Layout, as_integers, checked_shape, layout_of
 from lanewise.core.placement import choose_device
 from lanewise.core.thread_state import state
@@ -53,16 +53,26 @@ class Plan:
     """Whether there is nothing to move, order or count before the kernel runs."""
 
 
-def make_plan(
+class Call(NamedTuple):
+    """A checked and placed call. `attrs` has every attribute; `kernel` is None if there is none."""
+
+    device: Device
+    attrs: dict[str, Any]
+    kernel: KernelDef | None
+    outputs: tuple[Output, ...]
+    moves: tuple[Move, ...]
+    written: tuple[int, ...]
+
+
+def resolve(
     op: OpDef, kernels: KernelTable, layouts: Sequence[Layout], given: Mapping[str, Any]
-) -> Plan:
-    """Check a call, place it, infer its outputs and construct its kernel."""
+) -> Call:
+    """Check a call, place it and infer its outputs."""
     load_plugins()
     given = dict(given)
     label = given.pop("_kernel", "")
-    donated = as_integers(given.pop("_donate", ()), "_donate")
     try:
-        for position in donated:
+        for position in as_integers(given.pop("_donate", ()), "_donate"):
             if not 0 <= position < len(layouts):
                 raise OutOfRangeError(f"cannot donate input {position} of {len(layouts)}")
         attrs = op.bind([layout.dtype for layout in layouts], given)
@@ -78,10 +88,10 @@ def make_plan(
     for position in written:
         _require_writable(op, takes[position], layouts[position])
     device = _place(op, kernels, [layouts[i] for i in written] or layouts, attrs, label)
-    kernel = kernels.select(device, attrs, label)
+    kernel = kernels.find(device.platform, device.type, attrs, label)
 
     def home(argument: ArgDef) -> Device:
-        return host_device() if argument.name in kernel.host_memory else device
+        return host_device() if kernel and argument.name in kernel.host_memory else device
 
     moves = tuple(
         Move(position, argument, home(argument))
@@ -92,6 +102,16 @@ def make_plan(
         _output(argument.name, home(argument), spec)
         for argument, spec in zip(_spread(op.outputs, attrs), specs, strict=True)
     )
+    return Call(device, attrs, kernel, outputs, moves, written)
+
+
+def make_plan(
+    op: OpDef, kernels: KernelTable, layouts: Sequence[Layout], given: Mapping[str, Any]
+) -> Plan:
+    """Resolve a call and construct its kernel."""
+    device, attrs, kernel, outputs, moves, written = resolve(op, kernels, layouts, given)
+    kernel = kernel or kernels.select(device, attrs, given.get("_kernel", ""))
+    donated = as_integers(given.get("_donate", ()), "_donate")
     compute = kernels.compute_callback(kernel, device, attrs)
     strided = (position for position, layout in enumerate(layouts) if not layout.is_contiguous)
     compacted = tuple(strided) if kernel.contiguous else ()

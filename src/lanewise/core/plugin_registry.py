@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from lanewise.core.graph_plugins import register_client, register_optimizer, register_tracing_engine
 from lanewise.core.op import add_formula_kernel, get_op
 from lanewise.core.platforms import register_platform
-from lanewise.plugin_api import Platform
+from lanewise.plugin_api import Client, GraphOptimizer, Platform, TracingEngine
 from lanewise.plugin_api.version import check_api_version
 
 
@@ -20,5 +21,16 @@ class PluginRegistry:
     def add_kernel(self, op: str, target: str, kernel: Any, /, **options: Any) -> None:
         get_op(op).kernel(target, **options)(kernel)
 
-    def add_formula_kernel(self, target: str, kernel: Any, /, *, contiguous: bool = False) -> None:
-        add_formula_kernel(target, kernel, contiguous)
+    def add_formula_kernel(
+        self, target: str, kernel: Any, /, *, contiguous: bool = False, replayable: bool = False
+    ) -> None:
+        add_formula_kernel(target, kernel, contiguous, replayable)
+
+    def add_optimizer(self, optimizer: GraphOptimizer) -> None:
+        register_optimizer(optimizer)
+
+    def add_client(self, device_type: str, client_class: type[Client]) -> None:
+        register_client(device_type, client_class)
+
+    def add_tracing_engine(self, engine: TracingEngine) -> None:
+        register_tracing_engine(engine)

@@ -50,6 +50,9 @@ class Storage:
     exported = False
     """Whether code outside lanewise can reach the memory."""
 
+    adopted = False
+    """Whether a kernel brought the memory as its output, and so may still hold it."""
+
     lent = False
     """Whether another library may have queued work on the memory."""
 
@@ -62,6 +65,11 @@ class Storage:
         self.memory = memory
         self._owner = owner
         self.exported = True
+
+    @property
+    def home(self) -> "Storage":
+        """The storage that this one stands for in a trace; else itself."""
+        return self
 
     def use(self, stream: Stream, writes: bool, by_hand: bool = False) -> None:
         """Note that work about to be queued on `stream` reads or writes this memory."""

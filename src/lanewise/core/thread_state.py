@@ -16,6 +16,7 @@ class ThreadState(threading.local):
         self.device: Device | None = None
         self.streams: dict[Device, Stream] = {}
         self.interceptors: tuple[Interceptor, ...] = ()
+        self.trace: Any = None
         self.placement = "warn"
         self.host_fallback = False
         self._outer: list[tuple[str, Any]] = []

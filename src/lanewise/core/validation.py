@@ -1,26 +1,29 @@
-"""Checks that a platform and its executors keep the device contract."""
+"""Checks that what a plugin registers keeps its contract."""
 
 import re
 from collections.abc import Iterable
 
-from lanewise.plugin_api import Platform, StreamExecutor, dtypes
+from lanewise.plugin_api import (
+    Client,
+    GraphOptimizer,
+    Platform,
+    StreamExecutor,
+    TracingEngine,
+    dtypes,
+)
 from lanewise.plugin_api.errors import ArgumentTypeError, PluginError
 from lanewise.plugin_api.version import check_api_version
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z_]*")
 _DEVICE_TYPE = re.compile(r"[A-Z][A-Z_]*")
+_PASS_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
+_PASS_STATES = ("default", "off", "on")
 _RESERVED_NAMES = ("GPU", "DEFAULT")
 
 
 def validate_platform(platform: Platform) -> None:
     """Raise `PluginError`, naming the member, unless the platform and its executor are whole."""
-    _require_subclass(type(platform), Platform)
-    owner = f"Platform {type(platform).__name__}"
-    check_api_version(getattr(platform, "api_version", None), owner)
-    for member, pattern in (("name", _NAME), ("device_type", _DEVICE_TYPE)):
-        value = getattr(platform, member, None)
-        if not isinstance(value, str) or not pattern.fullmatch(value):
-            raise PluginError(f"{owner}: {member!r} must match {pattern.pattern}; got {value!r}")
+    owner = _require_identity(platform, Platform, name=_NAME, device_type=_DEVICE_TYPE)
     if platform.name.upper() in _RESERVED_NAMES:
         raise PluginError(f"{owner}: the name {platform.name!r} is reserved; choose another")
     required = ["device_count"]
@@ -43,6 +46,48 @@ def validate_executor(executor: type[StreamExecutor], platform: Platform) -> Non
     if platform.code_formats:
         required += ["load_module", "launch"]
     _require_members(executor, StreamExecutor, required)
+
+
+def validate_optimizer(optimizer: GraphOptimizer) -> None:
+    """Raise `PluginError`, naming the member, unless the optimizer is whole."""
+    owner = _require_identity(optimizer, GraphOptimizer, name=_PASS_NAME, device_type=_DEVICE_TYPE)
+    _require_members(type(optimizer), GraphOptimizer, ["optimize"])
+    if not isinstance(optimizer.priority, int):
+        raise PluginError(f"{owner}: 'priority' must be an integer; got {optimizer.priority!r}")
+    for name, setting in optimizer.passes.items():
+        if setting not in _PASS_STATES:
+            raise PluginError(
+                f"{owner}: in 'passes', {name!r} must be one of {_PASS_STATES}; got {setting!r}"
+            )
+
+
+def validate_engine(engine: TracingEngine) -> None:
+    """Raise `PluginError`, naming the member, unless the engine is whole."""
+    _require_identity(engine, TracingEngine, name=_PASS_NAME)
+    _require_members(type(engine), TracingEngine, ["build"])
+
+
+def validate_client(device_type: str, client_class: type[Client]) -> None:
+    """Raise `PluginError` unless this is a class of clients, for a device type."""
+    if not (isinstance(client_class, type) and issubclass(client_class, Client)):
+        raise PluginError(
+            f"expected a subclass of lanewise.plugin_api.Client; got {client_class!r}"
+        )
+    _require_members(client_class, Client, ["compile"])
+    if not isinstance(device_type, str) or not _DEVICE_TYPE.fullmatch(device_type):
+        raise PluginError(f"a device type must match {_DEVICE_TYPE.pattern}; got {device_type!r}")
+
+
+def _require_identity(plugin: object, base: type, **patterns: re.Pattern[str]) -> str:
+    """Check a class, a version and names. Return what messages call the plugin."""
+    _require_subclass(type(plugin), base)
+    owner = f"{base.__name__} {type(plugin).__name__}"
+    check_api_version(getattr(plugin, "api_version", None), owner)
+    for member, pattern in patterns.items():
+        value = getattr(plugin, member, None)
+        if not isinstance(value, str) or not pattern.fullmatch(value):
+            raise PluginError(f"{owner}: {member!r} must match {pattern.pattern}; got {value!r}")
+    return owner
 
 
 def _require_subclass(found: type, base: type) -> None:

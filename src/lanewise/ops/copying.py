@@ -7,6 +7,7 @@ from lanewise.core.device_names import device as named_device
 from lanewise.core.dispatch import apply
 from lanewise.core.op import define_op
 from lanewise.core.tensor import Tensor
+from lanewise.core.thread_state import state
 from lanewise.ops.operands import require_tensor
 from lanewise.plugin_api import dtypes, shapes
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
@@ -79,7 +80,7 @@ def assign(target: Tensor, source: Tensor) -> None:
     source = astype(source, target.dtype, copy=False)
     if may_overlap(target, source):
         # `x[i] += y` ends by writing the view over itself.
-        if source.layout is target.layout and source.address == target.address:
+        if source.layout is target.layout and _distance(target, source) == 0 and _is_sized():
             return
         source = copy(source)
     apply(ASSIGN, (target, source))
@@ -87,11 +88,23 @@ def assign(target: Tensor, source: Tensor) -> None:
 
 def may_overlap(first: Tensor, second: Tensor) -> bool:
     """Say whether two tensors may have bytes in common."""
-    if first.storage is not second.storage:
+    if first.storage.home is not second.storage.home:
         # Two storages may wrap one array of another library.
         are_exported = first.storage.exported and second.storage.exported
         if not (are_exported and first.device is second.device and first.memory.address):
             return False
+    elif not _is_sized():
+        return True
     (low, high), (other_low, other_high) = first.layout.extent(), second.layout.extent()
-    distance = second.address - first.address
+    distance = _distance(first, second)
     return low < other_high + distance and other_low + distance < high
+
+
+def _distance(first: Tensor, second: Tensor) -> int:
+    is_shared = first.storage.home is second.storage.home
+    return second.offset - first.offset if is_shared else second.address - first.address
+
+
+def _is_sized() -> bool:
+    """Say whether layouts hold for every call. They do not in a trace with unknown sizes."""
+    return state.trace is None or state.trace.unknowns is None

@@ -8,9 +8,11 @@ from numpy.typing import NDArray
 from lanewise.core.copies import can_wrap, upload, wrap
 from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
-from lanewise.core.dispatch import Primitive, apply
+from lanewise.core.dims import Dim, pinned, substitute
+from lanewise.core.dispatch import Outline, Primitive, apply
 from lanewise.core.layout import checked_shape, layout_of
 from lanewise.core.tensor import Tensor, allocate
+from lanewise.core.thread_state import state
 from lanewise.ops.copying import ASSIGN, astype
 from lanewise.ops.exchange import borrow
 from lanewise.ops.operands import require_tensor
@@ -34,6 +36,7 @@ def asarray(
     GPU stays there.
     """
     wanted = None if dtype is None else as_dtype(dtype)
+    obj = obj if state.trace is None else substitute(obj, Dim.pin)
     if not isinstance(obj, Tensor | np.ndarray) and (imported := borrow(obj, copy)) is not None:
         obj, device = imported, named_device(device) if imported.device.host_memory else device
     if isinstance(obj, Tensor):
@@ -59,6 +62,7 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Where = None
     if isinstance(fill_value, Tensor) and not fill_value.ndim:
         one = asarray(fill_value, dtype=dtype, device=device)
         return broadcast_to(one, shape).copy()
+    fill_value = pinned(fill_value)
     if not isinstance(fill_value, int | float | complex | np.generic):
         raise ArgumentTypeError(f"a fill value is a number; got {type(fill_value).__name__}")
     value = host_array(fill_value, None if dtype is None else as_dtype(dtype))
@@ -67,8 +71,9 @@ def full(shape: Any, fill_value: Any, *, dtype: Any = None, device: Where = None
 
 def scalar(value: Any, dtype: DType, device: Device) -> Tensor:
     """As `full` of rank 0, without the checks that operators have made already."""
-    attrs = {"shape": (), "dtype": dtype, "device": device, "value": host_array(value, dtype)}
-    return apply(CREATE, (), attrs)[0]
+    # An unknown size stays one, and is converted once it is known.
+    number = value if type(value) is Dim else host_array(value, dtype)
+    return apply(CREATE, (), {"shape": (), "dtype": dtype, "device": device, "value": number})[0]
 
 
 def zeros(shape: Any, *, dtype: Any = None, device: Where = None) -> Tensor:
@@ -158,5 +163,11 @@ def _from_host(*, array: NDArray[Any], device: Device, shares: bool) -> tuple[Te
     return (wrap(array, device) if shares else upload(array, device),)
 
 
-CREATE = Primitive("Create", _create)
-FROM_HOST = Primitive("FromHost", _from_host)
+CREATE = Primitive(
+    "Create", _create, lambda shape, dtype, device, value: [Outline(device, dtype, shape)]
+)
+FROM_HOST = Primitive(
+    "FromHost",
+    _from_host,
+    lambda array, device, shares: [Outline(device, as_dtype(array.dtype), array.shape)],
+)

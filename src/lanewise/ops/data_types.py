@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import ml_dtypes
 import numpy as np
 
+from lanewise.core.dims import hint
 from lanewise.core.tensor import Tensor
 from lanewise.ops.promotion import PYTHON_SCALARS, promote
 from lanewise.plugin_api import dtypes
@@ -82,7 +83,7 @@ def can_cast(from_: Any, to: Any, /) -> bool:
 def result_type(*arrays_and_dtypes: Any) -> DType:
     """Return the dtype that tensors, dtypes and numbers promote to. Python numbers are weak."""
     weak, strong = [], []
-    for value in arrays_and_dtypes:
+    for value in map(hint, arrays_and_dtypes):
         if isinstance(value, PYTHON_SCALARS) and not isinstance(value, np.generic):
             weak.append(next(kind for kind in PYTHON_SCALARS if isinstance(value, kind)))
         else:

@@ -16,6 +16,7 @@ from typing import Any, NamedTuple, TypeVar, cast
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.core.dims import Dim
 from lanewise.core.dispatch import apply
 from lanewise.core.op import Op, define_op
 from lanewise.core.tensor import Tensor
@@ -31,7 +32,7 @@ from lanewise.plugin_api.errors import ArgumentTypeError
 Operand = Tensor | NDArray[Any] | np.generic | complex
 """Beside a tensor, a function also takes numbers and NumPy arrays."""
 
-OPERANDS = (Tensor, np.ndarray, np.generic, *PYTHON_SCALARS)
+OPERANDS = (Tensor, np.ndarray, np.generic, Dim, *PYTHON_SCALARS)
 
 _Function = TypeVar("_Function", bound=Callable[..., Tensor])
 _FLOAT32 = as_dtype("float32")
@@ -187,6 +188,6 @@ def as_operand(value: Any, dtype: DType, beside: Tensor) -> Tensor:
     """Return a tensor of `dtype`. Host values go to the device of the tensor they are `beside`."""
     if isinstance(value, Tensor):
         return astype(value, dtype, copy=False)
-    if isinstance(value, (np.generic, *PYTHON_SCALARS)):
+    if isinstance(value, (np.generic, Dim, *PYTHON_SCALARS)):
         return scalar(value, dtype, beside.device)
     return asarray(value, dtype=dtype, device=beside.device)

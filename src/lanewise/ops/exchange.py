@@ -16,6 +16,7 @@ from lanewise.core.platforms import list_devices
 from lanewise.core.storage import BorrowedStorage
 from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor
+from lanewise.core.traced import require_values
 from lanewise.ops import dlpack
 from lanewise.plugin_api import DeviceMemory
 from lanewise.plugin_api.dtypes import as_dtype
@@ -132,6 +133,7 @@ def to_dlpack(
     copy: bool | None = None,
 ) -> Any:
     """Return a DLPack capsule, which the consumer's `stream` may use at once."""
+    require_values()
     own = dlpack_device(x)
     wanted = own if dl_device is None else (int(dl_device[0]), int(dl_device[1]))
     if wanted != _HOST and (wanted != own or x.device.dlpack_type is None):
@@ -188,6 +190,7 @@ def _lend(x: Tensor) -> Stream:
 
 def to_array(x: Tensor, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
     """Return a NumPy array: on `cpu` one that shares the memory, else a copy."""
+    require_values()
     if not x.device.host_memory:
         if copy is False:
             raise InvalidArgumentError(f"copy=False, but NumPy cannot share memory of {x.device}")

@@ -127,7 +127,7 @@ def scatter(op: Op, target: Tensor, indices: Sequence[Tensor], rows: Tensor, **a
     row_shape = target.shape[len(indices) :]
     rows = rows.copy() if may_overlap(target, rows) else rows
     flat = [broadcast_to(index, chosen).reshape(-1) for index in indices]
-    rows = broadcast_to(rows, chosen + row_shape).reshape(len(flat[0]), *row_shape)
+    rows = broadcast_to(rows, chosen + row_shape).reshape(flat[0].shape[0], *row_shape)
     apply(op, (target, rows, *flat), attrs)
 
 

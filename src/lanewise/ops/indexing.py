@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from lanewise.core.dims import as_size
 from lanewise.core.tensor import Tensor
 from lanewise.ops.copying import assign
 from lanewise.ops.elementwise import as_operand
@@ -81,7 +82,7 @@ def _item(item: Any) -> Any:
     if isinstance(item, slice):
         try:
             parts = (item.start, item.stop, item.step)
-            return slice(*(None if part is None else operator.index(part) for part in parts))
+            return slice(*(None if part is None else as_size(part) for part in parts))
         except TypeError:
             raise IndexTypeError(f"a slice is made of integers and None; got {item!r}") from None
     if isinstance(item, bool | Tensor | np.ndarray) or hasattr(item, "__len__"):

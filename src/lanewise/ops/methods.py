@@ -6,6 +6,7 @@ from types import ModuleType
 from typing import Any
 
 from lanewise.core.tensor import Tensor
+from lanewise.core.traced import require_values
 from lanewise.ops import (
     arithmetic,
     comparison,
@@ -80,6 +81,7 @@ def _transposed(x: Tensor) -> Tensor:
 
 def _item(x: Tensor) -> Any:
     """Wait, and return the one element as a Python number."""
+    require_values()
     if x.size != 1:
         raise InvalidArgumentError(f"a tensor of shape {x.shape} is not one number")
     return (x.host_view() if x.device.host_memory else x.numpy()).item()

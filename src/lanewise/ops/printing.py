@@ -4,11 +4,15 @@ import numpy as np
 
 from lanewise.core.layout import layout_of
 from lanewise.core.tensor import Tensor
+from lanewise.core.thread_state import state
+from lanewise.core.traced import TracedStorage
 
 
 def represent(x: Tensor) -> str:
     """Wait, and show the elements as NumPy does. Only those that are shown leave the device."""
     facts = f"shape={x.shape}, dtype={x.dtype}, device='{x.device}'"
+    if state.trace is not None or isinstance(x.storage, TracedStorage):
+        return f"Tensor(<traced>, {facts})"
     options = np.get_printoptions()
     is_long = x.size > options["threshold"]
     shown = _edges(x, options["edgeitems"]) if is_long else x.numpy()

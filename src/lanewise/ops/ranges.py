@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lanewise.core.device_names import device as named_device
+from lanewise.core.dims import Dim, as_size, pinned
 from lanewise.core.dispatch import apply
 from lanewise.core.op import define_op
 from lanewise.core.tensor import Tensor
@@ -47,6 +48,8 @@ def arange(
 ) -> Tensor:
     """Return numbers from `start` up to but without `stop`; with one argument, from 0."""
     bounds = (0, start, step) if stop is None else (start, stop, step)
+    if isinstance(start, Dim) and stop is None and step == 1 and dtype is None:
+        return _range(max(as_size(start), 0), np.int64(0), np.int64(1), as_dtype(int), device)
     first, end, stride = (_number(value, "arange", (int, float)) for value in bounds)
     is_exact = all(isinstance(value, int) for value in (first, end, stride))
     wanted = as_dtype(dtype if dtype is not None else int if is_exact else float)
@@ -98,7 +101,7 @@ def linspace(
 
 
 def _number(value: Any, function: str, kinds: tuple[type, ...]) -> Any:
-    number = value.item() if isinstance(value, Tensor | np.generic | np.ndarray) else value
+    number = value.item() if isinstance(value, Tensor | np.generic | np.ndarray) else pinned(value)
     if not isinstance(number, kinds):
         names = " or ".join(kind.__name__ for kind in kinds)
         raise ArgumentTypeError(f"{function} takes {names}; got {type(value).__name__}")

@@ -2,6 +2,7 @@
 
 from typing import Any, Literal
 
+from lanewise.core.dims import Dim
 from lanewise.core.dispatch import apply
 from lanewise.core.op import define_op
 from lanewise.core.tensor import Tensor
@@ -104,7 +105,7 @@ def repeat(x: Tensor, repeats: int | Tensor, /, *, axis: int | None = None) -> T
         x, axis = require_tensor(x, "repeat").reshape(-1), 0
     axis = one_axis(axis, require_tensor(x, "repeat").ndim)
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
-    if isinstance(repeats, int):
+    if isinstance(repeats, int | Dim):
         times = as_count(repeats, "repeats")
         spread = broadcast_to(expand_dims(x, axis + 1), (*before, length, times, *after))
         return spread.copy().reshape((*before, length * times, *after))

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from lanewise.core.copies import download, upload
 from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
-from lanewise.core.dispatch import Primitive, apply
+from lanewise.core.dispatch import Outline, Primitive, apply
 from lanewise.core.layout import layout_of
 from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor, allocate
+from lanewise.core.traced import require_values
 from lanewise.ops.copying import contiguous
 from lanewise.plugin_api.errors import ArgumentTypeError
 
@@ -34,6 +35,7 @@ def to_device(x: Tensor, device: Device | str, /, *, stream: Stream | None = Non
 
 def numpy(x: Tensor) -> NDArray[Any]:
     """Wait, and return the elements as a read-only array. On `cpu` it shares their memory."""
+    require_values()
     if x.device.host_memory:
         array = x.host_view().view()
         x.storage.exported = True
@@ -59,4 +61,4 @@ def _transfer(x: Tensor, *, device: Device) -> tuple[Tensor]:
     return (result,)
 
 
-TRANSFER = Primitive("Transfer", _transfer)
+TRANSFER = Primitive("Transfer", _transfer, lambda x, device: [Outline(device, x.dtype, x.shape)])

@@ -81,6 +81,11 @@ def complex_part(x: Tensor, part: int) -> Tensor:
     return apply(COMPLEX_PART, (x,), {"part": part})[0]
 
 
+def alias(x: Tensor) -> Tensor:
+    """Return another tensor of the same elements."""
+    return basic_index(x, ())
+
+
 def _view(
     x: Tensor,
     shape: Sequence[int],
@@ -95,14 +100,19 @@ def _view(
     return (Tensor(layout, x.storage, x.offset + offset if layout.size else 0),)
 
 
-def _slice(x: Tensor, *, items: tuple[Any, ...]) -> tuple[Tensor]:
-    spare = x.ndim - sum(item is not None and item is not ... for item in items)
+def spelled_out(items: tuple[Any, ...], shape: tuple[int, ...]) -> tuple[Any, ...]:
+    """Return an index with a part for every axis, and no `...`."""
+    spare = len(shape) - sum(item is not None and item is not ... for item in items)
     if spare < 0 or items.count(...) > 1:
-        raise OutOfRangeError(f"the index {items} has too many parts for shape {x.shape}")
+        raise OutOfRangeError(f"the index {items} has too many parts for shape {shape}")
     gap = items.index(...) if ... in items else len(items)
+    return (*items[:gap], *[slice(None)] * spare, *items[gap + 1 :])
+
+
+def _slice(x: Tensor, *, items: tuple[Any, ...]) -> tuple[Tensor]:
     axes = enumerate(zip(x.shape, x.strides, strict=True))
     shape, strides, offset = [], [], 0
-    for item in (*items[:gap], *[slice(None)] * spare, *items[gap + 1 :]):
+    for item in spelled_out(items, x.shape):
         if item is None:
             shape.append(1)
             strides.append(0)
@@ -177,9 +187,16 @@ def _complex_part(x: Tensor, *, part: int) -> tuple[Tensor]:
     return _view(x, x.shape, x.strides, part * size, as_dtype(f"f{size}"))
 
 
-REINTERPRET = Primitive("Reinterpret", _reinterpret)
-COMPLEX_PART = Primitive("ComplexPart", _complex_part)
-SLICE = Primitive("Slice", _slice)
-RESHAPE = Primitive("Reshape", _reshape)
-PERMUTE = Primitive("Permute", _permute)
-BROADCAST = Primitive("Broadcast", _broadcast)
+def _strided(
+    x: Tensor, *, dtype: DType, shape: tuple[int, ...], strides: tuple[int, ...], offset: int
+) -> tuple[Tensor]:
+    return _view(x, shape, strides, offset, dtype)
+
+
+REINTERPRET = Primitive("Reinterpret", _reinterpret, is_view=True)
+COMPLEX_PART = Primitive("ComplexPart", _complex_part, is_view=True)
+SLICE = Primitive("Slice", _slice, is_view=True)
+RESHAPE = Primitive("Reshape", _reshape, is_view=True)
+PERMUTE = Primitive("Permute", _permute, is_view=True)
+BROADCAST = Primitive("Broadcast", _broadcast, is_view=True)
+STRIDED = Primitive("Strided", _strided, is_view=True)

@@ -5,12 +5,13 @@ import functools
 import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from types import MethodType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from lanewise.core.device import Device
-from lanewise.core.dispatch import Primitive, apply
+from lanewise.core.dims import Dim, substitute
+from lanewise.core.dispatch import Attrs, Primitive, apply
 from lanewise.core.foreign import ForeignArray, make_layout
 from lanewise.core.launch.arrays import Staging, foreign_streams
 from lanewise.core.launch.fast_path import FastPath, Launch
@@ -93,6 +94,7 @@ class Launcher:
         if not state.interceptors:
             self._run(shape, args, stream)
             return
+        shape, args = substitute((shape, args), Dim.pin)
         values = self._values(args)
         device = self._place(values, stream)
         # An interceptor may stand for a device that has no code of its own to read.
@@ -111,13 +113,17 @@ class Launcher:
         }
         apply(LAUNCH, [tensor for tensor, _ in tensors], attrs)
 
-    def _run(self, shape: Any, args: Sequence[Any], stream: Stream | None) -> None:
+    def _prepare(self, shape: Any, args: Sequence[Any], stream: Stream | None) -> "Prepared":
         values = self._values(args)
         device = self._place(values, stream)
         function = self._function(device, args, values)
         config = self._config(shape, function)
         layouts = [layout_on(device, value) for value in values]
-        fields = self._fields(function, values, layouts)
+        return Prepared(function, config, self._fields(function, values, layouts), values)
+
+    def _run(self, shape: Any, args: Sequence[Any], stream: Stream | None) -> None:
+        function, config, fields, values = self._prepare(shape, args, stream)
+        device = function.loaded.device
         if 0 in config.grid:
             return
         check_limits(config, function)
@@ -161,8 +167,20 @@ class Launcher:
         return device
 
 
+class Prepared(NamedTuple):
+    """A launch whose code is loaded and whose arguments, as leaves, are checked."""
+
+    function: Function
+    config: LaunchConfig
+    fields: list[Field]
+    values: list[Any]
+
+
 class _TensorPlace:
     """Marks where, among a launch's arguments, the next input of `LAUNCH` goes."""
+
+    def __repr__(self) -> str:
+        return "_"
 
 
 def _run_launch(
@@ -172,8 +190,15 @@ def _run_launch(
     return ()
 
 
-LAUNCH = Primitive("Launch", _run_launch)
+LAUNCH = Primitive("Launch", _run_launch, lambda *tensors, **attrs: (), is_stateful=True)
 """A kernel's launch. The inputs are its tensors, and `written` has the positions it may write."""
+
+
+def prepare(tensors: Sequence[Tensor], attrs: Attrs) -> Prepared:
+    """Return what `LAUNCH` would launch."""
+    kernel: Launcher = attrs["kernel"]
+    args = kernel._replace_tensors(attrs["args"], iter(tensors), _TensorPlace)
+    return kernel._prepare(attrs["shape"], args, attrs["stream"])
 
 
 def layout_on(device: Device, value: Any) -> Layout | None:

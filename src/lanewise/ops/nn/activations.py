@@ -23,16 +23,27 @@ _TAIL = (
 )  # fmt: skip
 
 
-def _exact(x: Any) -> Any:
+def _tail(x: Any) -> tuple[Any, Any]:
+    """Return two factors of the normal tail beyond |x|. Their product may underflow."""
     xp = x.__array_namespace__()
-    x = xp.maximum(x, -_END)
     z = xp.minimum(xp.abs(x), _END)
     t = 4 / (4 + z)
     # The square of `coarse` is exact; rounding z * z would cost z * z / 2 ulps.
     coarse = xp.round(z * 64) / 64
     density = xp.exp(coarse * coarse / -2) * xp.exp((z - coarse) * (z + coarse) / -2)
-    scaled = t * polynomial(_TAIL, 2 * t - 1)
+    return t * polynomial(_TAIL, 2 * t - 1), density
+
+
+def _exact(x: Any) -> Any:
+    xp = x.__array_namespace__()
+    x = xp.maximum(x, -_END)
+    scaled, density = _tail(x)
     return xp.where(x < 0, x * scaled * density, x * (1 - scaled * density))
+
+
+def _distribution(x: Any) -> Any:
+    scaled, density = _tail(x)
+    return x.__array_namespace__().where(x < 0, scaled * density, 1 - scaled * density)
 
 
 def _by_tanh(x: Any) -> Any:
@@ -40,6 +51,13 @@ def _by_tanh(x: Any) -> Any:
     x = xp.maximum(x, -_END)
     # (1 + tanh(u)) / 2 as a sigmoid, which does not cancel in the lower tail.
     return x / (1 + xp.exp(x * (1 + 0.044715 * x * x) * -math.sqrt(8 / math.pi)))
+
+
+@composite(FLOATING, _distribution, "normcdf(a)")
+def normal_cdf(x: Tensor, /) -> Tensor:
+    """The normal distribution function, which is GELU's slope in part."""
+    result: Tensor = _distribution(x)
+    return result
 
 
 @composite(FLOATING, _exact, "gelu(a)")

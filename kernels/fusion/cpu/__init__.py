@@ -1,0 +1,1 @@
+"""Fused kernels for `cpu`, as LLVM IR on explicit vectors."""

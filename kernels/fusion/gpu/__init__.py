@@ -1,0 +1,1 @@
+"""Fused kernels for GPU devices, as CUDA C++."""

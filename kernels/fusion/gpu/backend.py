@@ -1,0 +1,67 @@
+"""Compiles and launches programs on a GPU."""
+
+import functools
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import lanewise as lw
+from lanewise.kernels import gpu
+from lanewise.kernels.fusion.backend import Fused
+from lanewise.kernels.fusion.gpu.source import Shape, source_of
+from lanewise.kernels.fusion.program import Program
+from lanewise.kernels.gpu.geometry import ACCESS_BYTES
+from lanewise.plugin_api import Node
+from lanewise.plugin_api.dtypes import DType
+
+# Contracting a product and a sum of two ops would change where NaNs arise.
+_OPTIONS = ("--fmad=false", "--ftz=false", f"-I{Path(gpu.__file__).parent}")
+_NAMED_OPS = 4
+_LARGE = 1 << 18
+# By whether a row's elements are adjacent: enough rows to fill a card, the longest row that needs
+# no others, the longest that a thread's running total keeps accurate, and a part's length.
+_LIMITS = {True: (256, 1 << 17, 1 << 20, 1 << 14), False: (8192, 512, 1 << 15, 512)}
+
+
+class GpuFused(Fused):
+    replayable = True
+
+    def __init__(self, *parts: Any) -> None:
+        super().__init__(*parts)
+        self._launches: dict[tuple[bool, ...], list[tuple[lw.RawKernel, Shape]]] = {}
+
+    def run(self, inputs: Sequence[lw.Tensor], outputs: Sequence[lw.Tensor]) -> None:
+        device = outputs[0].device
+        temporaries = [
+            lw.empty(shape, dtype=dtype, device=device) for dtype, shape in self.temporaries
+        ]
+        buffers = (*inputs, *outputs, *temporaries)
+        aligned = tuple([x.address % ACCESS_BYTES == 0 for x in buffers])
+        if aligned not in self._launches:
+            words = [re.sub(r"\W", "_", op).lower() for op in dict.fromkeys(self.ops)]
+            name = "_".join(["fused", *words[:_NAMED_OPS]])
+            self._launches[aligned] = [_kernel(name, stage, aligned) for stage in self.stages]
+        for kernel, shape in self._launches[aligned]:
+            kernel((shape.blocks,), shape.block, buffers)
+
+
+@functools.lru_cache(maxsize=4096)
+def _kernel(name: str, program: Program, aligned: tuple[bool, ...]) -> tuple[lw.RawKernel, Shape]:
+    source, shape = source_of(name, program, aligned)
+    return lw.RawKernel(source, name, _OPTIONS, allow_strided=True), shape
+
+
+class GpuBackend:
+    routine: type[Fused] = GpuFused
+
+    def serves(self, node: Node) -> bool:
+        return node.device.type == "GPU" and bool({"ptx", "cubin"} & set(node.device.code_formats))
+
+    def total_dtype(self, dtype: DType) -> DType:
+        return dtype
+
+    def part_length(self, rows: int, length: int, is_along: bool) -> int | None:
+        enough_rows, short, longest, part = _LIMITS[is_along]
+        is_whole = length <= short or (rows >= enough_rows and length <= longest)
+        return None if is_whole or rows * length < _LARGE else part

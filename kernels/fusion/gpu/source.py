@@ -1,0 +1,287 @@
+"""Writes a program as CUDA C++.
+
+Some threads, its lanes, share each row. A thread takes packs of neighbouring elements: along the
+row, or with nothing to fold along the last kept axis. It holds what it needs again in registers.
+"""
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from lanewise.kernels.fusion.program import Access, Program, Store, Term, unravel
+from lanewise.kernels.fusion.schedule import Sweep, held_by, sweeps_of
+from lanewise.kernels.gpu.geometry import ACCESS_BYTES, divide_up, index_type, power_of_two
+from lanewise.kernels.gpu.plans import work_dtype
+from lanewise.plugin_api.dtypes import DType
+
+_WARP, _THREADS, _MAX_THREADS = 32, 256, 1024
+_PACKS_A_THREAD = 4
+_MAX_PACK = 8
+_MAX_UNROLLED_VALUES = 32
+# Of a block's 65,536 registers, the rest are for computing.
+_HELD_REGISTERS_A_BLOCK = 32768
+
+
+class Shape(NamedTuple):
+    """`lanes` threads take `steps` packs of `width` elements each from a row."""
+
+    blocks: int
+    block: tuple[int, int]
+    lanes: int
+    width: int
+    steps: int
+
+
+def source_of(name: str, program: Program, aligned: Sequence[bool]) -> tuple[str, Shape]:
+    """Return a kernel that takes every buffer, and its launch's shape."""
+    shape = _shape_of(program)
+    return _Writer(program, shape, aligned).source(name), shape
+
+
+def _pack_width(program: Program) -> int:
+    if program.reduced and not program.is_along:
+        return 1
+    sizes = [dtype.itemsize for x, dtype in program.accesses() if x.strides[-1] == dtype.itemsize]
+    ends = [program.limit] if program.limit and len(program.reduced) == 1 else []
+    widest = min(ACCESS_BYTES // max(sizes, default=ACCESS_BYTES), _MAX_PACK)
+    return math.gcd(widest, (program.kept + program.reduced)[-1], *ends)
+
+
+def _shape_of(program: Program) -> Shape:
+    width = _pack_width(program)
+    if not program.reduced:
+        return Shape(divide_up(program.rows // width, _THREADS), (_THREADS, 1), 1, width, 1)
+    packs = program.length // width
+    lanes = power_of_two(divide_up(packs, _PACKS_A_THREAD))
+    if program.is_along:
+        # A warp should read whole sectors, also of a short row.
+        lanes = min(max(lanes, min(power_of_two(packs), _WARP)), _MAX_THREADS)
+        rows = max(_THREADS // lanes, 1)
+        block = (lanes, rows)
+    else:
+        adjacent = min(power_of_two(program.kept[-1]), _WARP)
+        lanes = min(lanes, _MAX_THREADS // _WARP if adjacent == _WARP else _THREADS // adjacent)
+        rows = max(_THREADS // lanes, adjacent)
+        block = (rows, lanes)
+    return Shape(divide_up(program.rows, rows), block, lanes, width, divide_up(packs, lanes))
+
+
+class _Writer:
+    def __init__(self, program: Program, shape: Shape, aligned: Sequence[bool]) -> None:
+        self._program = program
+        self._shape = shape
+        self._aligned = aligned
+        self._lines: list[str] = []
+        self._depth = 1
+        self._functions: dict[tuple[Any, ...], tuple[str, str]] = {}
+        self._sweeps = sweeps_of(program, lambda term: True)
+        values = shape.steps * shape.width
+        self._is_unrolled = values <= _MAX_UNROLLED_VALUES
+        words = sum(
+            divide_up(work_dtype(program.terms[i].dtype).itemsize, 4) for i in held_by(self._sweeps)
+        )
+        if (
+            not self._is_unrolled
+            or words * values * math.prod(shape.block) > _HELD_REGISTERS_A_BLOCK
+        ):
+            self._sweeps = sweeps_of(program, lambda term: False)
+        self._held = held_by(self._sweeps)
+
+    def source(self, name: str) -> str:
+        program = self._program
+        if program.reduced:
+            self._write_rows()
+        else:
+            self._write_elements()
+        written = {store.access.buffer for store in program.stores}
+        parameters = ", ".join(
+            f"{'' if buffer in written else 'const '}void* __restrict__ p{buffer}"
+            for buffer in range(len(self._aligned))
+        )
+        threads = math.prod(self._shape.block)
+        largest = program.rows + threads, program.length + threads * _MAX_PACK, program.limit or 0
+        return "\n".join(
+            [
+                f"#define INDEX {index_type(*largest)}",
+                *(f'#include "{x}.cuh"' for x in ("collectives", "complex", "draws", "indexing")),
+                *(definition for _, definition in self._functions.values()),
+                f'extern "C" __global__ void __launch_bounds__({threads}) {name}({parameters}) {{',
+                *self._lines,
+                "}\n",
+            ]
+        )
+
+    def _write_elements(self) -> None:
+        (sweep,), width = self._sweeps, self._shape.width
+        self._line(f"const Index pack = Index(blockIdx.x) * {_THREADS} + threadIdx.x;")
+        self._line(f"if (pack >= {self._program.rows // width}) return;")
+        self._coordinates(f"pack * {width}", self._program.kept, 0)
+        self._write_pack(Sweep([], [], [], sweep.row_terms, [], sweep.row_stores))
+
+    def _write_rows(self) -> None:
+        program, shape = self._program, self._shape
+        lane, row = ("x", "y") if program.is_along else ("y", "x")
+        self._line(f"const Index lane = threadIdx.{lane};")
+        rows = math.prod(shape.block) // shape.lanes
+        self._line(f"const Index row = Index(blockIdx.x) * {rows} + threadIdx.{row};")
+        # Threads past the last row must still meet the others.
+        is_exact = program.rows * shape.lanes == shape.blocks * math.prod(shape.block)
+        self._line(f"const bool exists = {'true' if is_exact else f'row < {program.rows}'};")
+        self._coordinates("(exists ? row : 0)", program.kept, 0)
+        length = f"Index({program.length})"
+        if program.limit:
+            chunk, inner = program.reduced[0], program.length // program.reduced[0]
+            length = f"min(Index({chunk}), Index({program.limit}) - i0 * {chunk}) * {inner}"
+        self._line(f"const Index packs = exists ? {length} / {shape.width} : 0;")
+        for index in self._held:
+            self._line(f"{self._type(index)} held{index}[{shape.steps}][{shape.width}];")
+        for sweep in self._sweeps:
+            self._write_sweep(sweep)
+
+    def _write_sweep(self, sweep: Sweep) -> None:
+        program, shape, rank = self._program, self._shape, len(self._program.kept)
+        for index in sweep.row_terms:
+            self._define(index, rank)
+        for term, access in sweep.row_stores:
+            self._line(f"if (exists && lane == 0) {self._store(Store(term, access), rank)}")
+        if not (sweep.folds or sweep.stores):
+            return
+        for index in sweep.folds:
+            self._line(f"{self._type(index)} t{index} = {_literal(program.terms[index].identity)};")
+        self._line("#pragma unroll" + ("" if self._is_unrolled else f" {_PACKS_A_THREAD}"))
+        with self._block(f"for (Index step = 0; step < {shape.steps}; ++step)"):
+            self._line(f"const Index pack = step * {shape.lanes} + lane;")
+            if program.limit or program.length % (shape.lanes * shape.width):
+                self._line("if (pack >= packs) continue;")
+            else:
+                self._line("if (!exists) continue;")
+            self._coordinates(f"pack * {shape.width}", program.reduced, rank)
+            self._write_pack(sweep)
+        for index in sweep.folds:
+            combine = f"[](auto a, auto b) {{ return {program.terms[index].detail}(a, b); }}"
+            across = f"reduce_along_x(t{index}, {shape.lanes}, {combine})"
+            if not program.is_along:
+                across = f"total_along_y<{shape.block[0]}, {shape.lanes}>(t{index}, {combine})"
+            self._line(f"t{index} = {across};")
+
+    def _write_pack(self, sweep: Sweep) -> None:
+        terms, width = self._program.terms, self._shape.width
+        rank = len(self._program.kept + self._program.reduced)
+        packed = [
+            i
+            for i in sweep.terms
+            if terms[i].kind == "load" and self._packs(terms[i].detail, terms[i].dtype)
+        ]
+        for index in packed:
+            kind, access = f"Pack<{terms[index].dtype}, {width}>", terms[index].detail
+            self._line(f"const auto in{index} = load<{kind}>({self._place(access, rank)});")
+        whole = {
+            i: x for i, x in enumerate(sweep.stores) if self._packs(x.access, terms[x.term].dtype)
+        }
+        for number, store in whole.items():
+            self._line(f"Pack<{terms[store.term].dtype}, {width}> out{number};")
+        self._line("#pragma unroll")
+        with self._block(f"for (int e = 0; e < {width}; ++e)"):
+            for index in sweep.recalled:
+                self._line(f"const auto t{index} = held{index}[step][e];")
+            for index in sweep.terms:
+                if index in packed:
+                    self._line(f"const auto t{index} = widen(in{index}.at[e]);")
+                else:
+                    self._define(index, rank, "e")
+                if index in self._held:
+                    self._line(f"held{index}[step][e] = t{index};")
+            for index in sweep.folds:
+                self._line(
+                    f"t{index} = {terms[index].detail}(t{index}, t{terms[index].operands[0]});"
+                )
+            for number, store in enumerate(sweep.stores):
+                narrowed = f"out{number}.at[e] = convert<{terms[store.term].dtype}>(t{store.term});"
+                self._line(narrowed if number in whole else self._store(store, rank, "e"))
+        for number, store in whole.items():
+            self._line(f"store({self._place(store.access, rank)}, out{number});")
+
+    def _packs(self, access: Access, dtype: DType) -> bool:
+        alignment = min(self._shape.width * dtype.itemsize, ACCESS_BYTES)
+        is_aligned = not any(step % alignment for step in (access.offset, *access.strides[:-1]))
+        return is_aligned and self._aligned[access.buffer] and access.strides[-1] == dtype.itemsize
+
+    def _define(self, index: int, rank: int, element: str = "") -> None:
+        term = self._program.terms[index]
+        operands = ", ".join(f"t{operand}" for operand in term.operands)
+        if term.kind == "load":
+            value = f"widen(load<{term.dtype}>({self._place(term.detail, rank, element)}))"
+        elif term.kind == "number":
+            value = _literal(term.number.astype(work_dtype(term.dtype)))
+        elif term.kind == "cast":
+            value = f"widen(convert<{term.dtype}>({operands}))"
+        else:
+            value = f"{self._function(term)}({operands})"
+        self._line(f"const {self._type(index)} t{index} = {value};")
+
+    def _function(self, term: Term) -> str:
+        """Return the name of a function that applies an op's formula."""
+        kinds = tuple(self._program.terms[operand].dtype for operand in term.operands)
+        key = (term.detail, term.dtype, kinds)
+        if key not in self._functions:
+            name = f"op{len(self._functions)}"
+            arguments = ", ".join(
+                f"Work<{kind}> {chr(ord('a') + i)}" for i, kind in enumerate(kinds)
+            )
+            formula = " ".join(term.detail.definition.formula.cuda.split())
+            body = f"using OUT = {term.dtype};\n    return widen(convert<OUT>({formula}\n    ));"
+            self._functions[key] = (
+                name,
+                f"inline Work<{term.dtype}> {name}({arguments}) {{\n    {body}\n}}",
+            )
+        return self._functions[key][0]
+
+    def _store(self, store: Store, rank: int, element: str = "") -> str:
+        narrowed = f"convert<{self._program.terms[store.term].dtype}>(t{store.term})"
+        return f"store({self._place(store.access, rank, element)}, {narrowed});"
+
+    def _place(self, access: Access, rank: int, element: str = "") -> str:
+        """Return a buffer and an offset, from `rank` coordinates and a place in the pack."""
+        parts = [
+            f"int64(i{axis}) * {step}" for axis, step in enumerate(access.strides[:rank]) if step
+        ]
+        parts += (
+            [f"int64({element}) * {access.strides[-1]}"] if element and access.strides[-1] else []
+        )
+        return f"p{access.buffer}, {' + '.join([*parts, str(access.offset)])}"
+
+    def _coordinates(self, flat: str, sizes: Sequence[int], first: int) -> None:
+        for axis, (divisor, size) in enumerate(unravel(sizes), first):
+            self._line(
+                f"const Index i{axis} = {flat} / Index({divisor})"
+                + (f" % Index({size});" if size else ";")
+            )
+
+    def _type(self, index: int) -> DType:
+        return work_dtype(self._program.terms[index].dtype)
+
+    def _line(self, text: str) -> None:
+        self._lines.append("    " * self._depth + text)
+
+    @contextlib.contextmanager
+    def _block(self, heading: str) -> Iterator[None]:
+        self._line(f"{heading} {{")
+        self._depth += 1
+        yield
+        self._depth -= 1
+        self._line("}")
+
+
+def _literal(number: Any) -> str:
+    dtype = number.dtype
+    if dtype.kind == "c":
+        return f"{dtype}{{{_literal(number.real)}, {_literal(number.imag)}}}"
+    bits = f"{int(np.array(number).view(f'u{dtype.itemsize}')):#x}ull"
+    if dtype.kind == "f":
+        return (
+            f"__uint_as_float({bits})" if dtype.itemsize == 4 else f"__longlong_as_double({bits})"
+        )
+    return f"{dtype}({bits})"

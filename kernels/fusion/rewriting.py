@@ -1,0 +1,57 @@
+"""Puts one node in the place of each cluster."""
+
+from lanewise.kernels.fusion.backend import Backend
+from lanewise.kernels.fusion.clusters import Cluster, Survey
+from lanewise.kernels.fusion.lowering import Lowering
+from lanewise.kernels.fusion.program import Program, in_stages
+from lanewise.plugin_api import Graph, Node, OptimizerContext, Routine, Value
+
+
+def fuse(graph: Graph, context: OptimizerContext, backend: Backend) -> Graph | None:
+    """Return the graph with fused nodes, or None if nothing fuses."""
+    clusters = {cluster.root: cluster for cluster in Survey(graph, context, backend).clusters()}
+    if not clusters:
+        return None
+    fused = {node for cluster in clusters.values() for node in cluster.members}
+    nodes: list[Node] = []
+    current = {value: value for value in graph.inputs}
+
+    def keep(node: Node) -> None:
+        nodes.append(node.with_inputs(list(map(find, node.inputs))))
+        current.update(zip(node.outputs, nodes[-1].outputs, strict=True))
+
+    def find(value: Value) -> Value:
+        """Views are made where they are first used, since their bases may have moved down."""
+        views, earlier = [], value
+        while earlier not in current and earlier.node is not None:
+            views.append(earlier.node)
+            earlier = earlier.node.inputs[0]
+        for view in reversed(views):
+            keep(view)
+        return current[value]
+
+    for node in graph.nodes:
+        if cluster := clusters.get(node):
+            routine, inputs = _routine(cluster, context, backend)
+            nodes.append(context.node(routine, list(map(find, inputs)), device=node.device))
+            current.update(zip(cluster.stores, nodes[-1].outputs, strict=True))
+        elif node not in fused and not node.is_view:
+            keep(node)
+    outputs = list(map(find, graph.outputs))
+    return graph.with_nodes(nodes, outputs)
+
+
+def _routine(
+    cluster: Cluster, context: OptimizerContext, backend: Backend
+) -> tuple[Routine, list[Value]]:
+    def part_length(program: Program) -> int | None:
+        shape = program.rows, program.length, program.is_along
+        return backend.part_length(*shape) if cluster.is_split else None
+
+    lowered = Lowering(cluster, context, backend)
+    buffers = len(lowered.inputs) + len(cluster.stores)
+    stages, temporaries = in_stages(lowered.program, buffers, part_length)
+    ops = [node.op_name for node in reversed(cluster.members)]
+    return backend.routine(
+        ops, stages, [value.spec for value in cluster.stores], temporaries
+    ), lowered.inputs

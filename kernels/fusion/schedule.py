@@ -1,0 +1,64 @@
+"""The passes over a row that a program needs: a fold's result is there only after a whole one."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from lanewise.kernels.fusion.program import Program, Store
+
+
+class Sweep(NamedTuple):
+    """What is done once for the row, and then at each of its positions."""
+
+    row_terms: list[int]
+    row_stores: list[Store]
+    recalled: list[int]
+    """The terms that an earlier sweep has held for this one."""
+    terms: list[int]
+    folds: list[int]
+    stores: list[Store]
+
+
+def varying(program: Program) -> list[bool]:
+    """Say of each term whether it changes along a row."""
+    varies: list[bool] = []
+    for term in program.terms:
+        moves = term.kind == "load" and program.moves_in_row(term.detail)
+        varies.append(moves or (term.kind != "fold" and any(varies[i] for i in term.operands)))
+    return varies
+
+
+def sweeps_of(program: Program, holds: Callable[[int], bool]) -> list[Sweep]:
+    """Return the sweeps. A term that is needed again is held if `holds` says so."""
+    varies, stages = varying(program), list[int]()
+    for term in program.terms:
+        stages.append(max((stages[i] for i in term.operands), default=0) + (term.kind == "fold"))
+    sweeps, computed = [], set[int]()
+    for stage in range(max(stages) + 1):
+        ready = [store for store in program.stores if stages[store.term] == stage]
+        stores = [store for store in ready if program.moves_in_row(store.access)]
+        folds = [
+            i for i, x in enumerate(program.terms) if x.kind == "fold" and stages[i] == stage + 1
+        ]
+        needed = {store.term for store in stores} | {program.terms[i].operands[0] for i in folds}
+        terms, recalled = [], []
+        for index in reversed(range(len(varies))):
+            if index in needed and varies[index]:
+                if index in computed and holds(index):
+                    recalled.append(index)
+                else:
+                    terms.append(index)
+                    needed.update(program.terms[index].operands)
+        computed.update(terms)
+        row_terms = [
+            index
+            for index, term in enumerate(program.terms)
+            if stages[index] == stage and not varies[index] and term.kind != "fold"
+        ]
+        row_stores = [store for store in ready if store not in stores]
+        sweeps.append(Sweep(row_terms, row_stores, recalled, terms[::-1], folds, stores))
+    return sweeps
+
+
+def held_by(sweeps: list[Sweep]) -> list[int]:
+    """Return the terms that some sweep recalls."""
+    return sorted({index for sweep in sweeps for index in sweep.recalled})

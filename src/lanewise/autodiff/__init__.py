@@ -1,0 +1,1 @@
+"""Reverse and forward differentiation, as interceptors. `lanewise` gathers the public names."""

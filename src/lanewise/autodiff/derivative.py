@@ -1,0 +1,97 @@
+"""What both modes need to know of an operation.
+
+The gradient of a real loss by a complex z is dL/dRe(z) + i dL/dIm(z), as in PyTorch.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any, NamedTuple
+
+from lanewise.core.dispatch import Attrs, Outline
+from lanewise.core.tensor import Tensor
+from lanewise.ops.creation import zeros
+from lanewise.ops.reductions import sum
+from lanewise.plugin_api import dtypes
+from lanewise.plugin_api.errors import MissingGradientError
+
+Maybe = Sequence[Tensor | None]
+"""Gradients or tangents, of which None is zeros."""
+
+_INEXACT = frozenset(dtypes.FLOATING + dtypes.COMPLEX)
+
+
+class Applied(NamedTuple):
+    """An operation that has run. On a tape, the tensors that it did not save are outlines.
+
+    An input that was written is also among the outputs, after the others.
+    """
+
+    op: Any
+    inputs: Sequence[Any]
+    outputs: Sequence[Any]
+    attrs: Attrs
+
+
+class Derivative:
+    """An operation's rules. They use ops, so they trace and differentiate again."""
+
+    def saves(
+        self, call: Applied, tracked: Sequence[bool]
+    ) -> tuple[Collection[int], Collection[int]]:
+        """Return the positions of the inputs and of the outputs that `vjp` will read."""
+        return range(len(call.inputs)), range(len(call.outputs))
+
+    def vjp(self, call: Applied, grads: Maybe, needed: Sequence[bool]) -> Maybe:
+        """Return the gradient by each input that is needed. Some output has a gradient."""
+        raise NotImplementedError
+
+    def jvp(self, call: Applied, tangents: Maybe) -> Maybe | None:
+        """Return each output's tangent, or None to have those derived from `vjp`."""
+        return None
+
+
+class Missing(Derivative):
+    """Stands for rules that there are not. It is an error only if a derivative gets here."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def saves(
+        self, call: Applied, tracked: Sequence[bool]
+    ) -> tuple[Collection[int], Collection[int]]:
+        return (), ()
+
+    def vjp(self, call: Applied, grads: Maybe, needed: Sequence[bool]) -> Maybe:
+        raise MissingGradientError(self._message)
+
+
+def is_inexact(x: Any) -> bool:
+    """Say whether a tensor or an outline can have a derivative."""
+    return x.dtype in _INEXACT
+
+
+def outline(x: Tensor | Outline) -> Outline:
+    """Return what is left of a tensor without its memory."""
+    return Outline(x.device, x.dtype, x.shape)
+
+
+def zeros_for(like: Any) -> Tensor:
+    """Return zeros for a tensor or an outline."""
+    return zeros(like.shape, dtype=like.dtype, device=like.device)
+
+
+def dense(values: Maybe, likes: Sequence[Any]) -> list[Tensor]:
+    """Return contiguous tensors, with zeros for None."""
+    return [
+        zeros_for(y) if x is None else x.contiguous() for x, y in zip(values, likes, strict=True)
+    ]
+
+
+def unbroadcast(grad: Tensor, like: Any) -> Tensor:
+    """Add up a gradient over the axes along which `like` was repeated, and move it there."""
+    extra = grad.ndim - len(like.shape)
+    stretched = [
+        extra + i for i, n in enumerate(like.shape) if n == 1 and grad.shape[extra + i] != 1
+    ]
+    if extra or stretched:
+        grad = sum(grad, axis=(*range(extra), *stretched)).reshape(like.shape)
+    return grad.to(like.device)

@@ -1,0 +1,46 @@
+"""Finds an operation's derivative."""
+
+from lanewise.autodiff.custom import Registered
+from lanewise.autodiff.derivative import Applied, Derivative, Missing
+from lanewise.autodiff.recomputing import ByDecomposition, OfControl
+from lanewise.autodiff.rules import BUILT_IN
+from lanewise.core.op import Op, no_gradient
+from lanewise.graph.control import Control
+
+
+def derivative_of(call: Applied) -> Derivative | None:
+    """Return the rules for a call, or None if its outputs count as constants."""
+    op = call.op
+    if getattr(op, "is_built_in", True) and op.name in BUILT_IN:
+        return BUILT_IN[op.name]
+    if isinstance(op, Op):
+        return _of_op(op)
+    if isinstance(op, Control):
+        if not op.is_stateful:
+            return OfControl()
+        return Missing(
+            f"this {op.name} has no gradient, because it draws random numbers, launches a kernel "
+            "or writes to a tensor from outside; do that before or after it"
+        )
+    if "kernel" in call.attrs:
+        return Missing(
+            f"the kernel {call.attrs['kernel'].name} has no gradient. Launch it from an op, made "
+            "with lw.define_op, that has an @op.gradient, or give it lw.stop_gradient(x)"
+        )
+    return Missing(f"{op.name} has no gradient")
+
+
+def _of_op(op: Op) -> Derivative | None:
+    if op.gradient_function is no_gradient:
+        return None
+    if op.writes:
+        return Missing(
+            f"{op.name} writes in place, so it has no gradient; make it return the result"
+        )
+    fallback: Derivative = ByDecomposition()
+    if op.decomposition_function is None:
+        fallback = Missing(
+            f"{op.name} has no gradient. Add one with @op.gradient, or declare that it needs none "
+            "with op.not_differentiable()"
+        )
+    return Registered(fallback) if op.gradient_function or op.tangent_function else fallback

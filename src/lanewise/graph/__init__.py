@@ -1,0 +1,1 @@
+"""Tracing, optimizing and running graphs. `lanewise` gathers the public names."""

@@ -1,0 +1,83 @@
+"""A traced graph, as an operation that compiles itself when it first runs."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from lanewise.core.dims import Dim, substitute
+from lanewise.core.dispatch import Attrs, apply
+from lanewise.core.layout import Layout
+from lanewise.core.tensor import Tensor
+from lanewise.graph.clients import client_for
+from lanewise.graph.optimizing import optimize
+from lanewise.graph.passes.pruning import prune
+from lanewise.graph.settings import Settings
+from lanewise.graph.trace import Trace, isolated
+from lanewise.plugin_api import Executable, Graph
+
+
+class Callee:
+    """Its inputs have the dtypes and shapes, and almost always the strides, it was traced with."""
+
+    name = "Call"
+
+    def __init__(self, graph: Graph, settings: Settings) -> None:
+        self.graph = graph
+        self.settings = settings
+        written = {node.inputs[position].base for node in graph.nodes for position in node.writes}
+        self.written = tuple(i for i, value in enumerate(graph.inputs) if value in written)
+        """The positions of the inputs that it may write."""
+        self.derived: dict[Hashable, Any] = {}
+        """What differentiation has made of it."""
+
+    @functools.cached_property
+    def has_state(self) -> bool:
+        """Whether it draws numbers, launches a kernel or runs a stateful op of a plugin."""
+        stateful = (node for node in self.graph.nodes if node.is_stateful)
+        return any(node.is_opaque or not node.writes for node in stateful)
+
+    @functools.cached_property
+    def optimized(self) -> Graph:
+        with isolated():
+            return optimize(self.graph, self.settings)
+
+    @functools.cached_property
+    def executable(self) -> Executable:
+        with isolated():
+            if self.settings.engine is not None:
+                return self.settings.engine.build(prune(self.graph))
+            return client_for(self.graph).compile(self.optimized)
+
+    def execute(self, inputs: Sequence[Tensor], attrs: Attrs, /) -> Sequence[Tensor]:
+        # A tape's copy of a strided tensor is contiguous.
+        is_as_traced = all(
+            x.layout is y.layout for x, y in zip(inputs, self.graph.inputs, strict=True)
+        )
+        return self.executable.run(inputs) if is_as_traced else self.inline(inputs)
+
+    def inline(
+        self, inputs: Sequence[Tensor], number_of: Callable[[Dim], Any] | None = None
+    ) -> list[Tensor]:
+        """Apply the nodes one by one, so that interceptors see each."""
+        tensors = dict(zip(self.graph.inputs, inputs, strict=True))
+        for node in self.graph.nodes:
+            attrs = substitute(node.attrs, number_of) if number_of else node.attrs
+            with node.device:
+                outputs = apply(node.op, [tensors[value] for value in node.inputs], attrs)
+            tensors.update(zip(node.outputs, outputs, strict=True))
+        return [tensors[value] for value in self.graph.outputs]
+
+    def retraced(
+        self,
+        name: str,
+        function: Callable[[list[Tensor]], Sequence[Tensor]],
+        likes: Sequence[Tensor | Layout],
+    ) -> "Callee":
+        """Trace `function(inputs)`, which captures nothing, with these settings."""
+        trace = Trace(name, self.settings)
+        names = [value.name for value in self.graph.inputs]
+        names += [f"extra_{i}" for i in range(len(likes) - len(names))]
+        inputs: list[Tensor] = list(map(trace.parameter, names, likes))
+        with isolated(trace):
+            outputs = function(inputs)
+        return Callee(trace.finish(outputs), self.settings)

@@ -1,0 +1,182 @@
+"""Branches and loops on the values of tensors. The host reads each condition, and so waits."""
+
+import itertools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from lanewise.core.dims import pinned
+from lanewise.core.dispatch import Outline, Primitive, apply
+from lanewise.core.layout import layout_of
+from lanewise.core.placement import choose_device
+from lanewise.core.tensor import Tensor
+from lanewise.core.thread_state import state
+from lanewise.core.traced import pinned_layout
+from lanewise.graph.callee import Callee
+from lanewise.graph.structure import describe, flatten, leaves_like, map_leaves, unflatten
+from lanewise.graph.trace import Trace, isolated
+from lanewise.ops.creation import asarray
+from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+
+_numbers = itertools.count()
+
+
+@dataclass(frozen=True, eq=False)
+class Control(Primitive):
+    """An operation that the host drives, by applying `callees`. Its outputs are new tensors.
+
+    `positions` has, for each callee, where its captured inputs are among the operation's.
+    """
+
+    callees: tuple[Callee, ...] = ()
+    positions: tuple[tuple[int, ...], ...] = ()
+
+
+def cond(
+    pred: Any, true_fn: Callable[..., Any], false_fn: Callable[..., Any], /, *operands: Any
+) -> Any:
+    """Return `true_fn(*operands)` if the one element of `pred` is true, else `false_fn(...)`.
+
+    In a trace both are traced, and must return the same structure, dtypes and shapes.
+    """
+    _require_one_element(pred, "cond")
+    if state.trace is None or not isinstance(pred, Tensor):
+        return (true_fn if pred else false_fn)(*operands)
+    branches = _Subgraphs("cond", [pred])
+    first = branches.trace("then", lambda: _as_tensors(true_fn(*operands), pred))
+    branches.trace(
+        "else", lambda: _alike(first, _as_tensors(false_fn(*operands), pred), "cond's branches")
+    )
+    (then, otherwise), places = branches.callees, branches.positions
+
+    def run(*inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
+        callee, positions = (then, places[0]) if inputs[0] else (otherwise, places[1])
+        return apply(callee, [inputs[position] for position in positions])
+
+    return _with_tensors(first, branches.apply("Cond", run, _tensors_of(first)))
+
+
+def while_loop(
+    cond_fn: Callable[[Any], Any], body_fn: Callable[[Any], Any], initial: Any, /
+) -> Any:
+    """Run `state = body_fn(state)` while `cond_fn(state)`, from a copy of `initial`.
+
+    The state is tensors, in any nesting; numbers become tensors. Its dtypes and shapes must stay.
+    """
+    initial = _as_tensors(initial, *_tensors_of(initial))
+    carried = _tensors_of(initial)
+
+    def goes_on(values: Any) -> Any:
+        _require_one_element(answer := cond_fn(values), "while_loop")
+        return answer
+
+    def step(values: Any) -> Any:
+        return _alike(
+            initial, _as_tensors(body_fn(values), *carried), "while_loop's state and body"
+        )
+
+    if state.trace is None:
+        values = _with_tensors(initial, [x.copy() for x in carried])
+        while goes_on(values):
+            values = step(values)
+        return values
+    loop = _Subgraphs("while", carried)
+    loop.trace("test", lambda *xs: _as_tensors(goes_on(_with_tensors(initial, xs))), carried)
+    loop.trace("body", lambda *xs: step(_with_tensors(initial, xs)), carried)
+    (test, body), places, count = loop.callees, loop.positions, len(carried)
+
+    def run(*inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
+        tensors: Sequence[Tensor] = [x.copy() for x in inputs[:count]]
+        for_test, for_body = ([inputs[position] for position in used] for used in places)
+        while apply(test, [*tensors, *for_test])[0]:
+            tensors = apply(body, [*tensors, *for_body])
+        return tensors
+
+    return _with_tensors(initial, loop.apply("While", run, carried))
+
+
+class _Subgraphs:
+    """The graphs that one `Control` calls, and the inputs that it needs for them."""
+
+    def __init__(self, kind: str, inputs: Sequence[Tensor]) -> None:
+        self.callees: list[Callee] = []
+        self.positions: list[tuple[int, ...]] = []
+        self._name = f"{kind}_{next(_numbers)}"
+        self._inputs = list(inputs)
+        self._written: list[int] = []
+        for x in inputs:
+            pinned_layout(x)
+
+    def trace(self, role: str, function: Callable[..., Any], likes: Sequence[Tensor] = ()) -> Any:
+        """Trace a function of contiguous tensors, and return its result."""
+        trace = Trace(f"{self._name}_{role}", state.trace.settings, parent=state.trace)
+        inputs = [
+            trace.parameter(f"state_{i}", layout_of(x.device, x.dtype, x.layout.shape))
+            for i, x in enumerate(likes)
+        ]
+        with isolated(trace):
+            result = function(*inputs)
+            outputs = [x.copy() for x in _tensors_of(result)]
+        callee = Callee(trace.finish(outputs), trace.settings)
+        first = len(self._inputs)
+        self.callees.append(callee)
+        self.positions.append(tuple(range(first, first + len(trace.captured))))
+        self._inputs += trace.captured
+        self._written += [first + i - len(likes) for i in callee.written if i >= len(likes)]
+        return result
+
+    def apply(
+        self, name: str, run: Callable[..., Any], likes: Sequence[Tensor]
+    ) -> Sequence[Tensor]:
+        outlines = [Outline(x.device, x.dtype, x.layout.shape) for x in likes]
+        op = Control(
+            name,
+            run,
+            lambda *inputs, **attrs: outlines,
+            is_stateful=bool(self._written) or any(callee.has_state for callee in self.callees),
+            callees=tuple(self.callees),
+            positions=tuple(self.positions),
+        )
+        return apply(op, self._inputs, {"written": tuple(self._written)})
+
+
+def _require_one_element(pred: Any, function: str) -> None:
+    if isinstance(pred, Tensor) and pred.size != 1:
+        raise InvalidArgumentError(
+            f"{function} needs a condition of one element; got shape {pred.shape}. Reduce it with "
+            "lw.any or lw.all, or choose by element with lw.where"
+        )
+
+
+def _as_tensors(tree: Any, *beside: Tensor) -> Any:
+    device = choose_device(x.device for x in beside)
+
+    def convert(leaf: Any) -> Any:
+        return leaf if isinstance(leaf, Tensor | None) else asarray(pinned(leaf), device=device)
+
+    return map_leaves(convert, tree)
+
+
+def _tensors_of(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in flatten(tree)[0] if isinstance(leaf, Tensor)]
+
+
+def _with_tensors(tree: Any, tensors: Iterable[Tensor]) -> Any:
+    fresh = iter(tensors)
+    return map_leaves(lambda leaf: leaf if leaf is None else next(fresh), tree)
+
+
+def _alike(first: Any, second: Any, what: str) -> Any:
+    """Return `second` in the structure of `first`, whose dtypes and shapes it must have."""
+
+    def outline(x: Any) -> Any:
+        return (x.device, x.dtype, x.layout.shape) if isinstance(x, Tensor) else x
+
+    leaves, structure = flatten(first)
+    others = leaves_like(structure, second)
+    if others is None or list(map(outline, leaves)) != list(map(outline, others)):
+        raise ArgumentTypeError(
+            f"{what} must agree in structure, dtypes, shapes and devices; got {describe(first)} "
+            f"and {describe(second)}"
+        )
+    return unflatten(structure, others)

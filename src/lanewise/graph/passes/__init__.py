@@ -1,0 +1,1 @@
+"""The built-in passes. Each returns a graph that gives the same bits."""

@@ -1,0 +1,321 @@
+"""Runs a graph on a GPU by repeating the launches that its first run made.
+
+Intermediate values keep their memory from run to run. Inputs and outputs do not, so the launches
+that touch them get new addresses. Nodes that do more than launch run in between, as usual.
+"""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from lanewise.core.device import Device
+from lanewise.core.dispatch import Attrs, Operation, intercept
+from lanewise.core.launch.launcher import LAUNCH, Prepared, prepare
+from lanewise.core.launch.packing import Address, pack
+from lanewise.core.layout import Layout
+from lanewise.core.locks import fork_safe_lock
+from lanewise.core.op import Op
+from lanewise.core.storage import Storage
+from lanewise.core.stream import Stream
+from lanewise.core.tensor import Tensor, allocate
+from lanewise.core.thread_state import state
+from lanewise.graph.interpreter import Interpreter, Runner, runner
+from lanewise.graph.nodes import CONSTANT, RoutineOp
+from lanewise.ops.creation import CREATE
+from lanewise.plugin_api import Executable, Graph, Node, RecordedLaunch, Recording, Value
+
+# Kernels are chosen by an address's remainder of this.
+_ALIGNMENT = 16
+_write_address = struct.Struct("<Q").pack_into
+
+
+class _Place(NamedTuple):
+    """A tensor that lies `shift` bytes from a variable's element zero, or else is `fixed`."""
+
+    variable: int
+    shift: int
+    layout: Layout
+    fixed: Tensor | None = None
+
+    def tensor(self, variables: Sequence[Any]) -> Tensor:
+        if self.fixed is not None:
+            return self.fixed
+        base: Tensor = variables[self.variable]
+        if self.layout is base.layout and not self.shift:
+            return base
+        base.storage.mark_aliased()
+        return Tensor(
+            self.layout, base.storage, base.offset + self.shift if self.layout.size else 0
+        )
+
+
+@dataclass
+class _Launch:
+    """`patches` has, for each argument in a variable: index, byte offset, variable and shift."""
+
+    recorded: RecordedLaunch
+    patches: list[tuple[int, int, int, int]]
+
+    def bound(self, variables: Sequence[Tensor]) -> RecordedLaunch:
+        function, config, parameters, memories = self.recorded
+        packed, blocks = bytearray(parameters), list(memories)
+        for argument, offset, variable, shift in self.patches:
+            tensor = variables[variable]
+            blocks[argument] = memory = tensor.storage.memory
+            _write_address(packed, offset, memory.address + tensor.offset + shift)
+        return RecordedLaunch(function, config, bytes(packed), blocks)
+
+
+@dataclass
+class _Batch:
+    """Consecutive launches. `users` has, by variable, the launches that touch it."""
+
+    launches: list[_Launch] = field(default_factory=list)
+    allocations: list[tuple[int, Layout]] = field(default_factory=list)
+    users: dict[int, set[int]] = field(default_factory=dict)
+    written: set[int] = field(default_factory=set)
+    bindings: dict[int, tuple[Any, int]] = field(default_factory=dict)
+    module_variables: dict[int, dict[str, Storage]] = field(default_factory=dict)
+    recording: Recording | None = None
+
+    def run(self, variables: list[Any], stream: Stream) -> None:
+        for variable, layout in self.allocations:
+            variables[variable] = allocate(layout, stream)
+        for named in filter(None, self.module_variables.values()):
+            for storage in tuple(named.values()):
+                storage.use(stream, writes=True)
+        moved, stale = {}, set()
+        for variable, users in self.users.items():
+            tensor = variables[variable]
+            tensor.storage.use(stream, variable in self.written)
+            if self.bindings.get(variable) != (binding := (tensor.storage.memory, tensor.offset)):
+                moved[variable] = binding
+                stale |= users
+        if self.recording is None:
+            launches = [launch.bound(variables) for launch in self.launches]
+            self.recording = stream.device.executor.record(launches)
+        else:
+            # Forgotten first, so that an interruption leaves no binding half applied.
+            self.bindings.update(dict.fromkeys(moved, (None, 0)))
+            for index in stale:
+                self.recording.update(index, self.launches[index].bound(variables))
+        self.bindings.update(moved)
+        self.recording.replay(stream.handle)
+
+
+class _Live(NamedTuple):
+    """A node that runs as usual. Its outputs are variables."""
+
+    compute: Runner
+    inputs: list[_Place]
+    outputs: range
+
+    def run(self, variables: list[Any], stream: Stream) -> None:
+        results = self.compute([place.tensor(variables) for place in self.inputs], ())
+        for variable, tensor in zip(self.outputs, results, strict=True):
+            variables[variable] = tensor
+
+
+class _Watcher:
+    """An interceptor that notes launches, and whether nothing else happened on the device."""
+
+    def __init__(self, device: Device) -> None:
+        self.launches: list[Prepared] = []
+        self.is_complete = True
+        self._device = device
+
+    def __call__(self, op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[Tensor]:
+        if isinstance(op, Op):
+            kernel = op.resolve([x.layout for x in inputs], attrs).kernel
+            if kernel and kernel.replayable:
+                with intercept(self):
+                    return op.execute(inputs, attrs)
+        elif getattr(op, "is_view", False):
+            # Reshape may copy.
+            with intercept(self):
+                return op.execute(inputs, attrs)
+        outputs = op.execute(inputs, attrs)
+        if op is LAUNCH:
+            self._note(inputs, attrs)
+        elif not _is_empty(op, attrs):
+            self.is_complete = False
+        return outputs
+
+    def _note(self, inputs: Sequence[Tensor], attrs: Attrs) -> None:
+        launch = prepare(inputs, attrs)
+        loaded = launch.function.loaded
+        pairs = zip(launch.fields, launch.values, strict=True)
+        arrays = [value for kind, value in pairs if isinstance(kind, Address)]
+        if (
+            loaded.device is not self._device
+            or launch.config.cooperative
+            or attrs["stream"] is not None
+            or not all(isinstance(x, Tensor) and x.device is self._device for x in arrays)
+        ):
+            self.is_complete = False
+        elif 0 not in launch.config.grid:
+            self.launches.append(launch)
+
+
+class _Recorder:
+    """Runs a graph once, and keeps what `Replayer` needs to repeat that."""
+
+    def __init__(self, graph: Graph, device: Device, inputs: Sequence[Tensor]) -> None:
+        self.steps: list[_Batch | _Live] = []
+        self.workspace: dict[int, Storage] = {}
+        """By id, the fixed memory that launches touch."""
+        self.variable_count = len(inputs)
+        self._device = device
+        self._tensors = dict(zip(graph.inputs, inputs, strict=True))
+        self._variables = {value: number for number, value in enumerate(graph.inputs)}
+        # What is returned, or given to a node that may keep it, must be new on each run.
+        self._escaping = {value.base for value in graph.outputs}
+        for node in graph.nodes:
+            if node.is_opaque and node.op is not LAUNCH:
+                self._escaping.update(value.base for value in node.inputs)
+            elif _is_empty(node.op, node.attrs):
+                # Else the simulator's `init` check would take the last run's numbers as set.
+                self._escaping.update(node.outputs)
+        for node in graph.nodes:
+            self._run(node)
+        self.results = [self._tensors[value] for value in graph.outputs]
+        self.outputs = list(map(self._place, graph.outputs))
+        self._tensors.clear()
+
+    def _place(self, value: Value) -> _Place:
+        if value.base in self._variables:
+            return _Place(self._variables[value.base], value.offset, value.layout)
+        return _Place(0, 0, value.layout, self._tensors[value])
+
+    def _run(self, node: Node) -> None:
+        compute, inputs = runner(node), [self._tensors[value] for value in node.inputs]
+        watcher = _Watcher(self._device)
+        if node.is_free or not self._may_record(node):
+            outputs, watcher.is_complete = compute(inputs, ()), False
+        elif node.op is LAUNCH:
+            with node.device:
+                outputs = watcher(LAUNCH, inputs, node.attrs)
+        else:
+            donors = [None if x in self._variables else x for x in node.reuses]
+            with intercept(watcher):
+                outputs = compute(inputs, [self._tensors[x] if x else None for x in donors])
+        self._tensors.update(zip(node.outputs, outputs, strict=True))
+        if node.op is CONSTANT:
+            outputs[0].storage.settle()
+        elif watcher.is_complete and not any(x.storage.adopted for x in outputs):
+            self._add_launches(node, watcher)
+        elif not node.is_view:
+            places, first = list(map(self._place, node.inputs)), self.variable_count
+            self.workspace |= {
+                id(x.fixed.storage): x.fixed.storage
+                for x in places
+                if x.fixed is not None and x.fixed.device is self._device
+            }
+            for value in node.outputs:
+                self._add_variable(value)
+            self.steps.append(_Live(compute, places, range(first, self.variable_count)))
+
+    def _may_record(self, node: Node) -> bool:
+        op = node.op
+        if state.host_fallback or any(x.device is not self._device for x in (node, *node.inputs)):  # type: ignore[attr-defined]
+            return False
+        # A launch's argument is traced back to a value by its storage.
+        bases = {value.base for value in node.inputs}
+        if len({id(self._tensors[base].storage) for base in bases}) < len(bases):
+            return False
+        if isinstance(op, Op):
+            kernel = op.resolve([value.layout for value in node.inputs], node.attrs).kernel
+            return bool(kernel and kernel.replayable)
+        is_empty = _is_empty(op, node.attrs)
+        return op is LAUNCH or is_empty or (isinstance(op, RoutineOp) and op.routine.replayable)
+
+    def _add_variable(self, value: Value) -> int:
+        self._variables[value] = self.variable_count
+        self.variable_count += 1
+        return self._variables[value]
+
+    def _add_launches(self, node: Node, watcher: _Watcher) -> None:
+        if not (self.steps and isinstance(batch := self.steps[-1], _Batch)):
+            self.steps.append(batch := _Batch())
+        for value in node.outputs:
+            if value in self._escaping:
+                batch.allocations.append((self._add_variable(value), value.layout))
+        bases = [x.base for x in (*node.inputs, *node.outputs) if x.base in self._variables]
+        owners = {id(self._tensors[base].storage): base for base in bases}
+        for function, config, fields, values in watcher.launches:
+            entry, named = function.compiled.entry, function.loaded.variables
+            batch.module_variables[id(named)] = named
+            memories: list[Any] = [None] * len(values)
+            patches = []
+            for index, (kind, x) in enumerate(zip(fields, values, strict=True)):
+                if not isinstance(kind, Address) or not x.size:
+                    continue
+                memories[index] = x.memory
+                if (base := owners.get(id(x.storage))) is None:
+                    self.workspace[id(x.storage)] = x.storage
+                    continue
+                variable, shift = self._variables[base], x.offset - self._tensors[base].offset
+                patches.append((index, kind.offset + len(kind.before), variable, shift))
+                batch.users.setdefault(variable, set()).add(len(batch.launches))
+                batch.written |= {variable} if entry.arguments[index].writable else set()
+            recorded = RecordedLaunch(function.handle, config, pack(fields, values), memories)
+            batch.launches.append(_Launch(recorded, patches))
+
+
+class Replayer(Executable):
+    """Records on its first run. `limit` bounds the bytes that it keeps."""
+
+    def __init__(self, graph: Graph, device: Device, limit: int) -> None:
+        self._graph = graph
+        self._device = device
+        self._limit = limit
+        self._plain: Interpreter | None = None
+        self._recorded: _Recorder | None = None
+        self._may_record = _intermediate_bytes(graph) <= limit
+        self._alignments: list[int] = []
+        self._stream: Stream | None = None
+        self._lock = fork_safe_lock()
+
+    def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        if self._may_record:
+            alignments = [x.address % _ALIGNMENT for x in inputs]
+            with self._lock:
+                if self._recorded is None:
+                    return self._record(inputs, alignments)
+                if alignments == self._alignments:
+                    return self._replay(self._recorded, inputs)
+        self._plain = self._plain or Interpreter(self._graph)
+        return self._plain.run(inputs)
+
+    def _record(self, inputs: Sequence[Tensor], alignments: list[int]) -> Sequence[Tensor]:
+        recorded = _Recorder(self._graph, self._device, inputs)
+        results, recorded.results = recorded.results, []
+        if sum(storage.memory.nbytes for storage in recorded.workspace.values()) > self._limit:
+            self._may_record = False
+        else:
+            self._recorded, self._alignments = recorded, alignments
+            self._stream = self._device.current_stream
+        return results
+
+    def _replay(self, recorded: _Recorder, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        stream = self._device.current_stream
+        if stream is not self._stream:
+            for storage in recorded.workspace.values():
+                storage.use(stream, writes=True)
+            self._stream = stream
+        variables = [*inputs, *[None] * (recorded.variable_count - len(inputs))]
+        for step in recorded.steps:
+            step.run(variables, stream)
+        return [place.tensor(variables) for place in recorded.outputs]
+
+
+def _intermediate_bytes(graph: Graph) -> int:
+    returned = {value.base for value in graph.outputs}
+    nodes = [node for node in graph.nodes if not node.is_view]
+    made = sum(x.nbytes for node in nodes for x in node.outputs if x not in returned)
+    return made - sum(x.nbytes for node in nodes for x in node.reuses if x)
+
+
+def _is_empty(op: Operation, attrs: Attrs) -> bool:
+    return op is CREATE and attrs["value"] is None

@@ -1,0 +1,156 @@
+import numpy as np
+import pytest
+
+import lanewise as lw
+from lanewise.plugin_api import dtypes
+from lanewise.testing import assert_close
+from tests.graph.helpers import assert_as_eager, normal, working_ops
+from tests.kernels import test_formulas as formulas
+from tests.kernels.test_counters import assert_streams
+
+
+def softmax(x, axis=-1):
+    powers = lw.exp(x - lw.max(x, axis=axis, keepdims=True))
+    return powers / lw.sum(powers, axis=axis, keepdims=True)
+
+
+def layer_norm(x, weight, bias):
+    centered = x - lw.mean(x, axis=-1, keepdims=True)
+    variance = lw.mean(centered * centered, axis=-1, keepdims=True)
+    return centered / lw.sqrt(variance + 1e-5) * weight + bias
+
+
+def gelu(x, weight, bias):
+    y = x * weight + bias
+    return 0.5 * y * (1 + lw.tanh(0.7978845608028654 * (y + 0.044715 * y**3)))
+
+
+HEADLINE = {"softmax": lambda x, weight, bias: softmax(x), "layer_norm": layer_norm, "gelu": gelu}
+
+
+@pytest.fixture(autouse=True)
+def all_checks():
+    with lw.sim.checks("all"):
+        yield
+
+
+def in_float64(fn, *inputs):
+    with lw.device("cpu"):
+        return fn(*(x.to("cpu").astype(lw.float64) for x in inputs))
+
+
+def assert_fuses(fn, *inputs, launches=1, **tolerances):
+    f = lw.function(fn, strict=True)
+    assert f.explain(*inputs)[-1].launches == launches
+    assert_close(f(*inputs), in_float64(fn, *inputs), **tolerances)
+
+
+@pytest.mark.parametrize("shape", [(5, 3), (37, 1001), (2, 40_000)])
+@pytest.mark.parametrize("name", HEADLINE)
+def test_one_launch(device, name, shape):
+    assert_fuses(HEADLINE[name], normal(*shape), normal(shape[1], seed=1), normal(shape[1], seed=2))
+
+
+@pytest.mark.parametrize("length", [4096, 16_384])
+@pytest.mark.parametrize("name", HEADLINE)
+def test_a_gpu_moves_each_byte_once_in_whole_sectors(sim, name, length):
+    x, row = normal(4, length), normal(length)
+    with lw.sim.profile() as profile:
+        lw.function(HEADLINE[name])(x, row, row)
+    (launch,) = profile.launches
+    # Each row reads the weight and the bias too, from the cache.
+    assert_streams(launch.global_loads, x.nbytes * (1 if name == "softmax" else 3))
+    assert_streams(launch.global_stores, x.nbytes)
+    assert launch.bank_conflicts == launch.float64_instructions == 0
+    assert launch.local_bytes == launch.spill_store_bytes == 0
+
+
+@pytest.mark.parametrize(
+    ("fn", "shape", "launches"),
+    [
+        (lambda x: softmax(x, 0), (50, 70), 1),
+        (lambda x: softmax(x, (0, 2)), (3, 5, 33), 1),
+        (lambda x: softmax(x.reshape(6, 4, 10)).reshape(6, 40) * x, (6, 40), 1),
+        (lambda x: lw.exp(x.T)[::-2, 1:] + x[0, ::2, None], (9, 12), 1),
+        (lambda x: (x - lw.mean(x)) / lw.std(x, correction=1), (30, 7), 1),
+        (lambda x: lw.sum(x * x), (1_000_003,), 2),
+        (lambda x: lw.mean(lw.abs(x), axis=0), (100_001, 6), 2),
+    ],
+)
+def test_views_and_other_axes(device, fn, shape, launches):
+    assert_fuses(fn, normal(*shape), launches=launches)
+
+
+def test_a_large_job_is_shared_among_threads():
+    x, row = normal(1030, 1001), normal(1001)
+    for fn in HEADLINE.values():
+        assert_fuses(fn, x, row, row)
+
+
+def test_results_of_two_shapes_keep_them(device):
+    assert_as_eager(lambda a, b: (2 * a + 1, 3 * b + 1), normal(2, 2, 2), normal(2, 2))
+
+
+def test_a_value_that_is_also_returned_is_stored_on_the_way(device):
+    def fn(x):
+        mean = lw.mean(x, axis=1, keepdims=True)
+        scale = 1 / lw.sqrt(lw.var(x, axis=1, keepdims=True) + 1)
+        return mean, scale, x - mean, lw.exp(x - mean) * scale
+
+    assert working_ops(assert_as_eager(fn, normal(5, 9)).graph(normal(5, 9))) == ["Fused"]
+
+
+def test_nans_and_infinities_arise_where_they_did(device):
+    def fn(x):
+        # A fused multiply-add would not overflow here.
+        return softmax(x), x * x - x * x * 2, lw.min(x * 2, axis=1)
+
+    rows = [[1, np.nan, 3], [-np.inf] * 3, [np.inf, 0, 1], [-np.inf, 0, 2], [3e38, -3e38, 1.5e19]]
+    assert_as_eager(fn, lw.asarray(rows, dtype=lw.float32))
+
+
+@pytest.mark.parametrize("dtype", [lw.float16, lw.bfloat16, lw.int8])
+def test_each_step_is_rounded_to_its_dtype(device, dtype):
+    x = (normal(300) * 40).astype(dtype)
+    assert_as_eager(lambda x: (x * x * 30 + 1) // 7 - x, x, rtol=0, atol=0)
+
+
+def test_reductions_of_integers_and_bools(device):
+    def fn(x):
+        odd = x % 2 == 1
+        counts = lw.count_nonzero(odd, axis=1) + lw.sum(x * 3, axis=1) + lw.prod(x | 1, axis=1)
+        return lw.where(lw.any(odd, axis=1) ^ lw.all(odd, axis=1), counts, lw.min(-x, axis=1))
+
+    assert_as_eager(fn, (normal(20, 3) * 50).astype(lw.int8))
+
+
+def test_a_long_sum_is_as_accurate_as_the_unfused(device):
+    x = lw.full(2**21, 0.1, dtype=lw.float32)
+    assert_close(lw.function(lambda x: lw.sum(x * 2))(x), np.float32(0.2 * 2**21), rtol=1e-6)
+
+
+@pytest.mark.parametrize("dtype", [x for x in dtypes.ALL if x not in dtypes.COMPLEX], ids=str)
+def test_every_formula_on_the_cpu(dtype):
+    wrong = []
+    for op in formulas.ops_of(dtype):
+        arrays = formulas.operands(op, dtype)
+        # The reversed copy gives the op something to fuse with.
+        f = lw.function(lambda *xs, op=op: op(*xs)[::-1].copy(), strict=True)
+        wrong += formulas.check(op, f(*arrays)[::-1], arrays, ulps=8)
+    assert not wrong, "\n".join(wrong)
+
+
+def test_a_custom_formula_fuses_if_its_numpy_can_be_compiled(device, define):
+    plain = define(
+        formula=lw.Formula(cuda="a > 0 ? a : a * a", numpy=lambda x: np.where(x > 0, x, x * x))
+    )
+    exotic = define(formula=lw.Formula(cuda="a * 2", numpy=lambda x: np.ldexp(x, 1)))
+    x = normal(50)
+    f = assert_as_eager(lambda x: exotic(plain(x + 1)), x)
+    assert working_ops(f.graph(x)) == ["Fused", *[exotic.name] * (device.type == "CPU")]
+
+
+def test_a_backward_pass_fuses(device):
+    x, weight, bias = normal(8, 64), normal(64, seed=1), normal(64, seed=2)
+    gradient = lw.grad(lambda x, weight, bias: lw.sum(lw.sin(layer_norm(x, weight, bias))))
+    assert_fuses(gradient, x, weight, bias)
