@@ -58,6 +58,8 @@ class Card:
         self.launches: dict[int, deque[str]] = {}
         # By their flags. Events are reused because a finalizer may not call CUDA.
         self.spare_events: defaultdict[int, list[int]] = defaultdict(list)
+        # For that reason too, the calls that will destroy dead graphs.
+        self.retired: list[tuple[Any, Any]] = []
         try:
             outer = driver.ctxGetCurrent()
             runtime.setDevice(ordinal)

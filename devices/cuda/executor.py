@@ -8,6 +8,7 @@ from cuda.bindings import driver as bindings
 from cupy.cuda import driver, pinned_memory, runtime
 
 from lanewise.devices.cuda.card import CUDA_ERRORS, Card
+from lanewise.devices.cuda.graphs import CudaGraph
 from lanewise.devices.cuda.module import CudaModule
 from lanewise.devices.cuda.streams import CudaStream
 from lanewise.plugin_api import (
@@ -17,6 +18,8 @@ from lanewise.plugin_api import (
     LaunchConfig,
     LaunchLimits,
     Module,
+    RecordedLaunch,
+    Recording,
     Stream,
     StreamExecutor,
 )
@@ -141,6 +144,11 @@ class CudaExecutor(StreamExecutor):
         except CUDA_ERRORS as error:
             raise card.explain(error) from None
         stream.launches.append(function.name)
+
+    def record(self, launches: Sequence[RecordedLaunch]) -> Recording:
+        if len(launches) < 2:
+            return super().record(launches)
+        return CudaGraph(self._card, self.launch, launches)
 
     def _copy(self, target: int, source: int, nbytes: int, stream: Any) -> None:
         kind = runtime.memcpyDefault

@@ -16,6 +16,8 @@ from lanewise.plugin_api import (
     LaunchConfig,
     LaunchLimits,
     Module,
+    RecordedLaunch,
+    Recording,
     Stream,
     StreamExecutor,
 )
@@ -135,3 +137,8 @@ class SimExecutor(StreamExecutor):
     ) -> None:
         queue = cast(SimStream, stream)
         queue.submit(function.prepare(config, parameters, memories, queue))
+
+    def record(self, launches: Sequence[RecordedLaunch]) -> Recording:
+        from lanewise.devices.sim.replay import SimRecording
+
+        return SimRecording(self.launch, launches)

@@ -19,7 +19,7 @@ from lanewise.devices.sim.memory import Buffer, SimMemory
 from lanewise.devices.sim.options import DEFAULTS, Options
 from lanewise.devices.sim.runtime import state
 from lanewise.devices.sim.runtime.state import Launch
-from lanewise.devices.sim.runtime.structs import packer
+from lanewise.devices.sim.runtime.structs import Packed, word_index, word_packer
 from lanewise.devices.sim.streams import SimStream, Work
 from lanewise.kernels.compile.once import once
 from lanewise.plugin_api import Dim3, LaunchConfig
@@ -34,7 +34,11 @@ if TYPE_CHECKING:
 _WORKER = "scheduler.run_worker"
 _THREADS_PER_BATCH = 1 << 14
 _GRID_WORKSPACE_BYTES = 64
-_new_launch = packer(Launch)
+_new_launch = word_packer(Launch)
+# Reading a field by its name would cost as much as a small kernel.
+_SEQUENCE, _STOP, _PRINTED, _FAILURE = (
+    word_index(Launch, name) for name in ("sequence", "stop", "printed", "failure")
+)
 
 
 class Loaded(NamedTuple):
@@ -69,6 +73,7 @@ class KernelLaunch(Work):
     visit: "Visit | None" = None
     checker: "Checker | None" = None
     recording: "Recording | None" = None
+    _template: "Packed | None" = None
 
     def __init__(
         self,
@@ -95,7 +100,7 @@ class KernelLaunch(Work):
         # Built on the caller's thread, so that no stream's thread holds LLVM's lock at a fork.
         self._run_worker = _scheduler()[0]
         self._cancelled = False
-        self._native: Launch | None = None
+        self._words: Packed | None = None
 
     @functools.cached_property
     def reachable(self) -> dict[SimMemory, bool]:
@@ -104,6 +109,14 @@ class KernelLaunch(Work):
         read = dict.fromkeys(filter(None, self.memories), False)
         writable = (*self.writes, *module.variables.values(), *module.space.exposed.copy())
         return read | dict.fromkeys(writable, True)
+
+    def repeated(self) -> "KernelLaunch":
+        """Return new work like this, which is itself never run, and is not cooperative."""
+        if self._template is None:
+            self._template = self._describe(0)
+        twin = object.__new__(KernelLaunch)
+        twin.__dict__ = self.__dict__.copy()
+        return twin
 
     def issued(self, stream: SimStream) -> None:
         if not self.mode.observed:
@@ -121,8 +134,8 @@ class KernelLaunch(Work):
 
     def cancel(self) -> None:
         self._cancelled = True
-        if self._native is not None:
-            self._native.stop |= state.CANCELLED
+        if (words := self._words) is not None:
+            words[_STOP] |= state.CANCELLED
 
     def run(self) -> None:
         if (inherited := self._inherited_failure()) is not None:
@@ -132,30 +145,39 @@ class KernelLaunch(Work):
         workspace = None
         if self.config.cooperative:
             workspace = space.open(Buffer(_GRID_WORKSPACE_BYTES), 0, _GRID_WORKSPACE_BYTES)
-        thread_ids = _thread_ids(self.config.block)
-        native = self._native = self._describe(thread_ids[0], workspace.address if workspace else 0)
+        if self._template is None:
+            words = self._describe(workspace.address if workspace else 0)
+        else:
+            words = self._template[:]
+        words[_SEQUENCE] = self.sequence
+        self._words, address = words, words.buffer_info()[0]
         if "init" not in self.mode.checks:
             for memory in self.writes:
                 if not memory.all_defined:
                     written.define_all(memory)
         if self.mode.observed:
-            self._run_observed(native, [workspace] if workspace else [])
+            self._run_observed(Launch(address), [workspace] if workspace else [])
         elif not self._cancelled:
-            workers = min(math.prod(self.config.grid), self._workers())
-            lanewise.parallel_for(lambda _: self._run_worker(native.address), workers)
-        if native.printed:
+            self._run_freely(address)
+        if words[_PRINTED]:
             from lanewise.devices.sim.printing import flush
 
-            flush(native)
+            flush(Launch(address))
         if workspace is not None:
             space.close(workspace)
-        if native.failure:
+        if words[_FAILURE]:
             from lanewise.devices.sim.faults import explain
 
-            raise explain(self, native)
+            raise explain(self, Launch(address))
         if self._cancelled:
             raise CancelledError(f"{self.function.entry.name} was interrupted; launch it again")
         self.spoil(None)
+
+    def _run_freely(self, native: int) -> None:
+        if (blocks := math.prod(self.config.grid)) == 1:
+            self._run_worker(native)
+        else:
+            lanewise.parallel_for(lambda _: self._run_worker(native), min(blocks, self._workers()))
 
     def _run_observed(self, native: Launch, own: Sequence[SimMemory]) -> None:
         with ExitStack() as stack:
@@ -181,12 +203,12 @@ class KernelLaunch(Work):
         # One worker makes the order of all threads depend on the seed alone.
         return lanewise.thread_count() if self.options == DEFAULTS else 1
 
-    def _describe(self, thread_ids: int, grid_workspace: int) -> Launch:
+    def _describe(self, grid_workspace: int) -> Packed:
+        thread_ids, self._table_of_ids = _thread_ids(self.config.block)
         kernel, module, config = self.loaded.kernel, self.function.module, self.config
         blocks, threads = math.prod(config.grid), math.prod(config.block)
         limits, seed = module.limits, self.options.seed
         return _new_launch(
-            sequence=self.sequence,
             grid_x=config.grid[0],
             grid_y=config.grid[1],
             grid_z=config.grid[2],

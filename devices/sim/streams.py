@@ -100,7 +100,7 @@ class SimStream(Stream):
             work.sequence = next_sequence()
             work.issued(self)
             if brief and not self._queue:
-                self._attempt(work)
+                self.attempt(work)
                 self.queued = self.finished = work.sequence
                 return
             if not self._served:
@@ -113,7 +113,7 @@ class SimStream(Stream):
 
     def _serve(self) -> None:
         while self._await_work():
-            self._attempt(self._queue[0])
+            self.attempt(self._queue[0])
             with lock:
                 self.finished = self._queue.popleft().sequence
                 if not self._queue:
@@ -126,7 +126,8 @@ class SimStream(Stream):
             self._served = bool(self._queue)
             return self._served
 
-    def _attempt(self, work: Work) -> None:
+    def attempt(self, work: Work) -> None:
+        """Run work whose turn has come, and keep its failure."""
         try:
             work.run()
         except Error as error:

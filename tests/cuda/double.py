@@ -18,13 +18,15 @@ from cupy.cuda import driver as real_driver
 from cupy.cuda import pinned_memory as real_pinned_memory
 from cupy.cuda import runtime as real_runtime
 
-from lanewise.devices.cuda import card, executor, module, streams
+from lanewise.devices.cuda import card, executor, graphs, module, streams
 
 CAPACITY = 2**28
 LEGACY_STREAM = 1
 OUT_OF_MEMORY, INVALID_VALUE, NO_CONTEXT, NOT_FOUND = 2, 1, 201, 500
 NEED_NO_CONTEXT = {"ctxGetCurrent", "ctxSetCurrent", "getDeviceCount", "setDevice"}
 PYTHON_TYPES = {"bytes": bytes, "str": str, "char *": bytes, "": object}
+PYTHON_TYPES["CUDA_KERNEL_NODE_PARAMS"] = real_bindings.CUDA_KERNEL_NODE_PARAMS
+SUCCESS = real_bindings.CUresult.CUDA_SUCCESS
 PROPERTIES = {
     "name": b"Double",
     "major": 8,
@@ -53,6 +55,7 @@ class Launch(NamedTuple):
 def check_call(name, real, arguments):
     """Hold a call to a heading such as `f(intptr_t a, unsigned int flags=0) -> int`."""
     declared = re.match(rf"{name}\((.*?)\)", real.__doc__)[1].split(", ")
+    declared = [text.partition(":")[0] for text in declared]
     parameters = [re.fullmatch(r"(.*?) ?(\w+)(=.*)?", text) for text in declared if text]
     required = sum(not parameter[3] for parameter in parameters)
     assert required <= len(arguments) <= len(parameters), f"{name} got {arguments}"
@@ -96,11 +99,12 @@ class Cuda:
         self.waits = []
         self.launches, self.widths = [], []
         self.memory, self.streams, self.events, self.functions = {}, {LEGACY_STREAM}, {}, {}
+        self.graphs, self.updates = {}, 0
         self._handles = itertools.count(100)
         self._thread = threading.local()
         self._variable = np.zeros(16, np.uint8)
         reals = (real_driver, real_runtime, real_bindings, real_pinned_memory)
-        for user in (card, executor, module, streams):
+        for user in (card, executor, graphs, module, streams):
             for name, value in vars(user).items():
                 if any(value is real for real in reals):
                     monkeypatch.setattr(user, name, Checked(value, self))
@@ -144,7 +148,7 @@ class Cuda:
         assert stream in self.streams
         assert target % width == 0
         ctypes.memmove(target, value.to_bytes(width, "little") * count, width * count)
-        return (real_bindings.CUresult.CUDA_SUCCESS,)
+        return (SUCCESS,)
 
     def cuMemsetD8Async(self, *arguments):
         return self._memset(1, *arguments)
@@ -210,7 +214,7 @@ class Cuda:
         if name != b"gains":
             return real_bindings.CUresult(NOT_FOUND), None, None
         address = real_bindings.CUdeviceptr(self._variable.ctypes.data)
-        return real_bindings.CUresult.CUDA_SUCCESS, address, self._variable.size
+        return SUCCESS, address, self._variable.size
 
     def funcGetAttribute(self, attribute, function):
         is_static = attribute == real_driver.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
@@ -221,18 +225,52 @@ class Cuda:
         self.functions[function]["shared"] = value
 
     def launchKernel(self, *arguments):
-        self._launch(*arguments[:-1], cooperative=False)
+        self.launches.append(self._read_launch(*arguments[:-1]))
 
     def launchCooperativeKernel(self, *arguments):
-        self._launch(*arguments, cooperative=True)
+        self.launches.append(self._read_launch(*arguments)._replace(cooperative=True))
 
-    def _launch(self, function, *rest, cooperative):
+    def _read_launch(self, function, *rest):
         *shape, stream, table = rest
         known = self.functions[function]
         real_runtime.check_status(INVALID_VALUE * (shape[-1] > known["shared"]))
         pointers = (ctypes.c_void_p * len(self.widths)).from_address(table)
         parameters = list(map(ctypes.string_at, pointers, self.widths))
         context = self.ctxGetCurrent()
-        self.launches.append(
-            Launch(known["symbol"], tuple(shape), stream, parameters, context, cooperative)
-        )
+        return Launch(known["symbol"], tuple(shape), stream, parameters, context, False)
+
+    def _read_node(self, node):
+        sizes = [getattr(node, f"{part}Dim{axis}") for part in ("grid", "block") for axis in "XYZ"]
+        return self._read_launch(int(node.func), *sizes, node.sharedMemBytes, 0, node.kernelParams)
+
+    def cuGraphCreate(self, flags):
+        self.graphs[graph := next(self._handles)] = {}
+        return SUCCESS, graph
+
+    def cuGraphAddKernelNode(self, graph, dependencies, count, parameters):
+        nodes = self.graphs[graph]
+        assert (dependencies, count) == (list(nodes)[-1:], min(len(nodes), 1))
+        nodes[node := next(self._handles)] = self._read_node(parameters)
+        return SUCCESS, node
+
+    def cuGraphInstantiate(self, graph, flags):
+        self.graphs[executable := next(self._handles)] = dict(self.graphs[graph])
+        return SUCCESS, executable
+
+    def cuGraphExecKernelNodeSetParams(self, executable, node, parameters):
+        # The node must still be in the graph that the executable came from.
+        assert sum(node in nodes for nodes in self.graphs.values()) == 2
+        self.graphs[executable][node] = self._read_node(parameters)
+        self.updates += 1
+        return (SUCCESS,)
+
+    def cuGraphLaunch(self, executable, stream):
+        assert stream in self.streams
+        self.launches += [x._replace(stream=stream) for x in self.graphs[executable].values()]
+        return (SUCCESS,)
+
+    def cuGraphDestroy(self, graph):
+        del self.graphs[graph]
+        return (SUCCESS,)
+
+    cuGraphExecDestroy = cuGraphDestroy

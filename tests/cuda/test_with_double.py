@@ -1,3 +1,4 @@
+import gc
 import struct
 from concurrent.futures import ThreadPoolExecutor
 
@@ -9,6 +10,7 @@ from lanewise.core.device import Device
 from lanewise.core.memory_options import MemoryOptions
 from lanewise.devices import cuda as plugin
 from lanewise.devices.cuda import card
+from lanewise.graph.replay import Replayer
 from lanewise.testing.conformance.memory import MemoryTests
 from lanewise.testing.conformance.streams import StreamTests
 from tests.cuda import double
@@ -119,3 +121,28 @@ def test_a_fault_lists_the_launches_and_loses_the_device(cuda, device, module):
     for use in (idle[1, 1], device.synchronize, lambda: lw.asarray(np.ones(1)), x.device_pointer):
         with pytest.raises(lw.errors.DeviceLostError, match="LANEWISE_GPU=sim"):
             use()
+
+
+def test_a_graph_is_replayed_as_a_cuda_graph(cuda, device, module):
+    scale, cuda.widths = module.get_function("scale"), [8, 1, 8]
+
+    def launches(x):
+        scale[2, 4, None, 100_000](x[1:], 3, 0.5)
+        scale[1, 8](x, 2, 1.5)
+
+    first, second = (lw.zeros(8, dtype=lw.float32) for _ in range(2))
+    graph = lw.function(launches).graph(first)
+    executable = Replayer(graph, device, limit=0)
+    with device.stream():
+        for x, updates in ((first, 0), (first, 0), (second, 2), (second, 2), (first, 4)):
+            executable.run([x])
+            launches(x)
+            assert cuda.launches[-4:-2] == cuda.launches[-2:]
+            assert cuda.updates == updates
+    assert len(cuda.graphs) == 2
+
+    executable = Replayer(graph, device, limit=0)
+    gc.collect()
+    for _ in range(2):
+        executable.run([first])
+    assert len(cuda.graphs) == 2

@@ -100,15 +100,33 @@ def size_of(struct: type) -> int:
     return _layout(struct)[1]
 
 
-def packer(struct: type[S]) -> Callable[..., S]:
-    """Return a function that makes a struct with memory of its own. Fields not given are zero."""
-    zeros = bytes(size_of(struct))
-    places = {name: field.offset // 8 for name, field in fields(struct).items()}
+Packed: typing.TypeAlias = "array.array[int]"
 
-    def pack(**values: int) -> S:
+
+def word_index(struct: type, name: str) -> int:
+    return fields(struct)[name].offset // 8
+
+
+def word_packer(struct: type) -> Callable[..., Packed]:
+    """Return a function that makes the memory of a struct. Fields not given are zero."""
+    zeros = bytes(size_of(struct))
+    places = {name: word_index(struct, name) for name in fields(struct)}
+
+    def pack(**values: int) -> Packed:
         words = array.array("q", zeros)
         for name, value in values.items():
             words[places[name]] = value
+        return words
+
+    return pack
+
+
+def packer(struct: type[S]) -> Callable[..., S]:
+    """As `word_packer`, but the function makes a struct that owns that memory."""
+    pack_words = word_packer(struct)
+
+    def pack(**values: int) -> S:
+        words = pack_words(**values)
         made = struct(words.buffer_info()[0])
         vars(made)["_words"] = words
         return made
