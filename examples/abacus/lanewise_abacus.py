@@ -1,4 +1,4 @@
-"""An outside plugin: a device that knows no PTX, kernels for it, and a new op.
+"""An outside plugin: a device that knows no PTX, kernels for it, a new op and an optimizer.
 
     pip install examples/abacus
     lanewise devices
@@ -14,7 +14,7 @@ import itertools
 import numpy as np
 
 import lanewise as lw
-from lanewise.plugin_api import DeviceDescription, Platform, StreamExecutor
+from lanewise.plugin_api import DeviceDescription, GraphOptimizer, Platform, StreamExecutor
 
 CAPACITY = 64 * 2**20
 
@@ -143,6 +143,29 @@ class ClampOnCpu(Clamp):
         np.clip(ctx.input(0).host_view(), *self.bounds, out=ctx.allocate_output(0).host_view())
 
 
+class UseClamp(GraphOptimizer):
+    """Swaps minimum(maximum(x, low), high) for one Clamp."""
+
+    name = "use_clamp"
+    device_type = "ABACUS"
+    api_version = (1, 0)
+
+    def optimize(self, graph, context):
+        def swap(node):
+            inner = node.op_name == "Minimum" and context.producer(node.inputs[0], "Maximum")
+            if not inner or node.device.type != self.device_type:
+                return None
+            x = inner.inputs[0]
+            low, high = context.number(inner.inputs[1]), context.number(node.inputs[1])
+            if low is None or high is None or not low <= high:
+                return None
+            if x.dtype != np.float32 or x.shape != node.outputs[0].shape:
+                return None
+            return context.node(clamp, [x], low=float(low), high=float(high)).outputs
+
+        return context.rewrite(swap)
+
+
 def register(registry):
     registry.add_platform(AbacusPlatform())
     for name in ELEMENTWISE:
@@ -151,3 +174,4 @@ def register(registry):
     registry.add_kernel("Gather", "ABACUS", gather)
     registry.add_kernel("Scatter", "ABACUS", scatter)
     registry.add_kernel("Sum", "ABACUS", Sum)
+    registry.add_optimizer(UseClamp())

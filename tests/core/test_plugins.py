@@ -57,7 +57,7 @@ def test_the_example_plugin_installs_and_conforms(tmp_path):
 
     tested = python("-m", "pytest", "-v", "test_abacus.py", path=site, cwd=tmp_path)
     assert tested.returncode == 0, tested.stdout
-    for verdict in ("[sum] PASSED", "[attention] PASSED", "clamp[abacus] PASSED"):
+    for verdict in ("[sum] PASSED", "[attention] PASSED", "clamp[abacus] PASSED", "ops0] PASSED"):
         assert verdict in tested.stdout
     assert "] SKIPPED" not in tested.stdout
     listing = json.loads(python("-m", "lanewise", "devices", "--json", path=site).stdout)

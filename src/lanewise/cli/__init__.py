@@ -12,6 +12,7 @@ import lanewise
 from lanewise.cli.bench import bench
 from lanewise.cli.compare import compare
 from lanewise.cli.devices import devices
+from lanewise.cli.explain import explain
 from lanewise.cli.run import PASS_ON_THE_REST, run
 from lanewise.plugin_api.errors import Error
 
@@ -26,6 +27,7 @@ app = typer.Typer(
 app.command()(bench)
 app.command()(compare)
 app.command()(devices)
+app.command()(explain)
 app.command(context_settings=PASS_ON_THE_REST)(run)
 
 

@@ -11,7 +11,7 @@ from rich.text import Text
 
 import lanewise as lw
 from lanewise.cli import report
-from lanewise.cli.job import Job, load_job
+from lanewise.cli.job import InputFiles, Job, load_job
 from lanewise.cli.output import print_json, stdout_to_stderr
 from lanewise.cli.trial import Settings, Trial, run_main, run_reference
 from lanewise.testing.closeness import check_tolerances
@@ -26,12 +26,7 @@ def compare(
             metavar="FILE", help="Defines main(*tensors), inputs() and maybe reference(*arrays)."
         ),
     ],
-    inputs: Annotated[
-        list[str] | None,
-        typer.Argument(
-            metavar="INPUT", help="Instead of inputs(): .npy, .npz or .safetensors, or file:key."
-        ),
-    ] = None,
+    inputs: InputFiles = None,
     device: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME", help="Run here instead of on gpu. Repeat, or use commas."),

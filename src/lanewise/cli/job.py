@@ -1,18 +1,26 @@
-"""The FILE of `lanewise compare`, with its inputs."""
+"""The FILE of `lanewise compare` and `lanewise explain`, with its inputs."""
 
 import inspect
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
+import typer
 
 import lanewise as lw
 from lanewise.cli.input_files import find_arrays, listed
 from lanewise.plugin_api import dtypes
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+
+InputFiles = Annotated[
+    list[str] | None,
+    typer.Argument(
+        metavar="INPUT", help="Instead of inputs(): .npy, .npz or .safetensors, or file:key."
+    ),
+]
 
 
 @dataclass(frozen=True)
