@@ -7,7 +7,7 @@ import pytest
 
 import lanewise as lw
 from lanewise.cli.bench import SECONDS, default_side, libraries
-from lanewise.cli.bench.cases import CASES, HEADLINE
+from lanewise.cli.bench.cases import CASES, FUSED, HEADLINE
 from lanewise.cli.bench.measuring import Bench
 
 BY_NAME = {case.name: case for case in CASES}
@@ -37,8 +37,8 @@ def against_the_fastest(name):
 @pytest.mark.parametrize("name", BY_NAME)
 def test_cpu_against_the_fastest_peer(ratio, name):
     ours, peer, peer_name = against_the_fastest(name)
-    target = {"faster_by": 0.8} if BY_NAME[name] in HEADLINE else {}
-    ratio(f"{name} on cpu", ours, peer, peer_name=peer_name, **target)
+    target = 1 if BY_NAME[name] in FUSED else 0.8 if BY_NAME[name] in HEADLINE else None
+    ratio(f"{name} on cpu", ours, peer, peer_name=peer_name, faster_by=target)
 
 
 def test_cpu_by_geometric_mean(ratio):
@@ -54,7 +54,16 @@ def test_sim_against_cpu(ratio, sim, name):
     ratio(f"{name} on {sim}, simulated", ours.ours.seconds, peer.ours.seconds, peer_name="cpu")
 
 
-@pytest.mark.parametrize("name", BY_NAME)
+@pytest.mark.parametrize("name", [case.name for case in FUSED])
+def test_fusion_on_a_card(ratio, card, name):
+    result = checked(bench_of(card), BY_NAME[name])
+    for peer, label, target in (("cupy", "eager CuPy", 3), ("torch", "torch.compile", 1)):
+        if (found := result.peers.get(peer)) and found.seconds:
+            seconds = result.ours.seconds, found.seconds
+            ratio(f"{name} on {card}", *seconds, peer_name=label, faster_by=target)
+
+
+@pytest.mark.parametrize("name", [case.name for case in CASES if not case.is_fused])
 def test_card_against_a_copy_and_its_peers(ratio, card, name):
     bench = bench_of(card)
     result, label = checked(bench, BY_NAME[name]), f"{name} on {card}"

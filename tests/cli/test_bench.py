@@ -1,5 +1,6 @@
 import importlib.util
 import json
+import shutil
 import sys
 
 import pytest
@@ -26,7 +27,8 @@ def test_every_case_is_checked_and_timed_in_every_peer(tmp_path):
     installed = {name for name in ("numpy", "torch", "jax") if importlib.util.find_spec(name)}
     assert [case["name"] for case in report["cases"]] == [case.name for case in CASES]
     for case in report["cases"]:
-        assert set(case["peers"]) == installed
+        cannot_compile = "fused" in case["name"] and not shutil.which("g++")
+        assert set(case["peers"]) == installed - ({"torch"} if cannot_compile else set())
         fastest = min(peer["seconds"] for peer in case["peers"].values())
         assert case["speedup"] == pytest.approx(fastest / case["seconds"])
     softmax = report["cases"][0]

@@ -43,7 +43,7 @@ def bench(
     json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
     plot: Annotated[Path | None, typer.Option(help="Also draw a .png, .svg or .pdf file.")] = None,
 ) -> None:
-    """Check the built-in ops, then time them beside NumPy, PyTorch, JAX, CuPy and a copy."""
+    """Check built-in and fused ops, then time them beside NumPy, PyTorch, JAX, CuPy and a copy."""
     chosen, names, target = _choose(cases), _peer_names(peers), lw.device(device)
     if plot and plot.suffix.lower() not in _PLOT_SUFFIXES:
         raise InvalidArgumentError(f"--plot must end in {', '.join(_PLOT_SUFFIXES)}; got {plot}")

@@ -13,7 +13,8 @@ class Case(NamedTuple):
 
     `shapes` gives the inputs' shapes for a side. A result is checked at some positions of one
     axis; `lines` has that axis of the result and then of each input, or None for "all of it".
-    Errors count in ulps of each element or, if terms cancel in it, of a typical one.
+    Errors count in ulps of each element or, if terms cancel in it, of a typical one. A case that
+    `is_fused` goes through each library's compiler.
     """
 
     name: str
@@ -23,6 +24,7 @@ class Case(NamedTuple):
     ulps: float = _EXACT
     cancels: bool = False
     is_compute_bound: bool = False
+    is_fused: bool = False
 
 
 def _squares(count: int = 1) -> Callable[[int], list[Shape]]:
@@ -55,17 +57,28 @@ def _softmax(name: str, shapes: Callable[[int], list[Shape]], axis: int = 1) -> 
     return Case(name, lambda xp, x: xp.nn.softmax(x, axis), shapes, (1 - axis,) * 2, ulps=16)
 
 
+def _gelu_of_primitives(xp: Any, x: Any, weight: Any, bias: Any) -> Any:
+    y = x * weight + bias
+    return 0.5 * y * (1 + xp.tanh(0.7978845608028654 * (y + 0.044715 * y * y * y)))
+
+
+def _softmax_of_primitives(xp: Any, x: Any) -> Any:
+    powers = xp.exp(x - xp.max(x, axis=-1, keepdims=True))
+    return powers / xp.sum(powers, axis=-1, keepdims=True)
+
+
+def _layer_norm_of_primitives(xp: Any, x: Any, weight: Any, bias: Any) -> Any:
+    centered = x - xp.mean(x, axis=-1, keepdims=True)
+    variance = xp.mean(centered * centered, axis=-1, keepdims=True)
+    return centered / xp.sqrt(variance + 1e-5) * weight + bias
+
+
 _NORM: dict[str, Any] = {"ulps": 16, "cancels": True}
+_AFFINE: dict[str, Any] = {"shapes": _with_parameters(2), "lines": (0, 0, None, None), **_NORM}
 
 HEADLINE = [
     _softmax("softmax", _squares()),
-    Case(
-        "layer_norm",
-        lambda xp, *inputs: xp.nn.layer_norm(*inputs),
-        _with_parameters(2),
-        (0, 0, None, None),
-        **_NORM,
-    ),
+    Case("layer_norm", lambda xp, *inputs: xp.nn.layer_norm(*inputs), **_AFFINE),
     Case("gelu", lambda xp, x: xp.nn.gelu(x), _squares(), ulps=8),
     _reduction("sum of rows", "sum", 1),
     _reduction("sum of columns", "sum", 0),
@@ -74,8 +87,15 @@ HEADLINE = [
 ]
 """The cases that the CPU's speed target is stated for."""
 
+FUSED = [
+    Case("fused gelu", _gelu_of_primitives, **_AFFINE, is_fused=True),
+    Case("fused softmax", _softmax_of_primitives, _squares(), ulps=16, is_fused=True),
+    Case("fused layer_norm", _layer_norm_of_primitives, **_AFFINE, is_fused=True),
+]
+
 CASES = [
     *HEADLINE,
+    *FUSED,
     Case("add", lambda xp, x, y: x + y, _squares(2), (0, 0, 0)),
     Case("add a row", lambda xp, x, y: x + y, _with_parameters(1), (0, 0, None)),
     Case("add a transpose", lambda xp, x, y: x + y.T, _squares(2), (0, 0, 1)),

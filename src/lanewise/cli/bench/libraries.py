@@ -21,10 +21,12 @@ _EPS = 1e-5
 # From malloc.h.
 _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
 
+_Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+
 
 @dataclass(frozen=True)
 class Library:
-    """`wait` blocks until a result is ready. `compile` prepares a function of arrays."""
+    """`wait` blocks until a result is ready. `compile` prepares any case, `fuse` a fused one."""
 
     name: str
     version: str
@@ -32,7 +34,8 @@ class Library:
     upload: Callable[[NDArray[Any]], Any]
     download: Callable[[Any], NDArray[Any]] = np.asarray
     wait: Callable[[Any], object] = lambda result: None
-    compile: Callable[[Callable[..., Any]], Callable[..., Any]] = lambda function: function
+    compile: _Compiler = lambda function: function
+    fuse: _Compiler = lambda function: function
 
 
 class Namespace:
@@ -50,7 +53,14 @@ def ours(device: lw.Device) -> Library:
     """Return lanewise on a device."""
     xp = Namespace(lw, contiguous=lw.Tensor.contiguous)
     upload = functools.partial(lw.asarray, device=device)
-    return Library("lanewise", lw.__version__, xp, upload, wait=lambda _: device.synchronize())
+    return Library(
+        "lanewise",
+        lw.__version__,
+        xp,
+        upload,
+        wait=lambda _: device.synchronize(),
+        fuse=lw.function,
+    )
 
 
 def peers(device: lw.Device, names: tuple[str, ...] = PEERS) -> list[Library]:
@@ -132,7 +142,9 @@ def _torch(card: int | None) -> Library | None:
         rms_norm=lambda x, weight: functional.rms_norm(x, weight.shape, weight, _EPS),
     )
     var = functools.partial(torch.var, correction=0)
-    xp = Namespace(torch, nn=nn, min=torch.amin, var=var, contiguous=torch.Tensor.contiguous)
+    xp = Namespace(
+        torch, nn=nn, min=torch.amin, max=torch.amax, var=var, contiguous=torch.Tensor.contiguous
+    )
     return Library(
         "torch",
         torch.__version__,
@@ -140,7 +152,21 @@ def _torch(card: int | None) -> Library | None:
         lambda array: torch.asarray(array, device="cpu" if card is None else f"cuda:{card}"),
         lambda result: result.cpu().numpy(),
         lambda _: card is None or torch.cuda.synchronize(card),
+        fuse=functools.partial(_torch_compile, torch),
     )
+
+
+def _torch_compile(torch: Any, function: Callable[..., Any]) -> Callable[..., Any]:
+    compiled = torch.compile(function, fullgraph=True, dynamic=False)
+
+    def call(*inputs: Any) -> Any:
+        try:
+            return compiled(*inputs)
+        except torch._dynamo.exc.BackendCompilerFailed as error:
+            # It needs a C++ compiler, or Triton.
+            raise NotImplementedError from error
+
+    return call
 
 
 def _jax(card: int | None) -> Library | None:
@@ -159,4 +185,12 @@ def _jax(card: int | None) -> Library | None:
     )
     xp = Namespace(jax.numpy, nn=nn, contiguous=lambda x: x)
     upload = functools.partial(jax.device_put, device=device)
-    return Library("jax", jax.__version__, xp, upload, wait=jax.block_until_ready, compile=jax.jit)
+    return Library(
+        "jax",
+        jax.__version__,
+        xp,
+        upload,
+        wait=jax.block_until_ready,
+        compile=jax.jit,
+        fuse=jax.jit,
+    )

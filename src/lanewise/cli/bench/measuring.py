@@ -87,7 +87,8 @@ class Bench:
         expected = np.asarray(case.run(_REFERENCE, *sampled), float)
         errors, calls, nbytes = {}, {}, sum(x.nbytes for x in inputs)
         for library in (self._ours, *self.peers):
-            function = library.compile(functools.partial(case.run, library.xp))
+            prepare = library.fuse if case.is_fused else library.compile
+            function = prepare(functools.partial(case.run, library.xp))
             call = functools.partial(function, *map(library.upload, inputs))
             try:
                 result = call()
