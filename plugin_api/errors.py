@@ -75,7 +75,7 @@ class PluginError(FailedPreconditionError):
     """A plugin broke the contract or failed to load."""
 
 
-class TracingError(Error, TypeError):
+class TracingError(FailedPreconditionError):
     """A traced function did something that a graph cannot hold, such as branch on a tensor."""
 
 

@@ -112,7 +112,6 @@ CASES = {
     "complex as pairs": (lambda z: z.view(lw.float64) ** 2, complex_draw(3)),
     "write imaginary parts": (lambda z, y: written(...)(z.imag, y) * z, complex_draw(3), ROW),
 }  # fmt: skip
-DATA_DEPENDENT = ("mask", "write by mask")
 
 
 def inputs_of(name):
@@ -125,7 +124,7 @@ def test_to_second_order(name):
     check_gradients(CASES[name][0], *inputs_of(name))
 
 
-@pytest.mark.parametrize("name", [name for name in CASES if name not in DATA_DEPENDENT])
+@pytest.mark.parametrize("name", CASES)
 def test_through_a_traced_function(name):
     traced = lw.function(CASES[name][0], strict=True)
     check_gradients(traced, *inputs_of(name))

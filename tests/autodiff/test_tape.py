@@ -219,3 +219,28 @@ def test_a_random_mask_is_the_same_both_ways():
     f, x = lw.function(lambda x: x * (lw.random.uniform(x.shape) < 0.5)), lw.ones(64)
     tape, y = recorded(f, x)
     assert tape.gradient(y, x).tolist() == y.tolist()
+
+
+def largest_then_cleared(y):
+    largest = lw.max(y, axis=1)
+    total = lw.sum(largest)
+    largest[...] = 0
+    return total
+
+
+@pytest.mark.parametrize(
+    "loss",
+    [
+        lambda y: lw.sum(lw.max(y, axis=1)),
+        lambda y: lw.sum(lw.where(y >= lw.sort(y, axis=1)[:, -2:-1], y, 0)),
+        largest_then_cleared,
+    ],
+)
+def test_a_traced_backward_pass_chooses_the_elements_that_the_forward_one_did(loss):
+    def fn(x):
+        y = lw.tanh(x)
+        # The running sum keeps tanh out of any fused kernel, whose last bit may differ.
+        return lw.sum(lw.cumulative_sum(y, axis=0)) + loss(y)
+
+    x = np.random.default_rng(0).standard_normal((50, 50))
+    assert_close(lw.grad(lw.function(fn))(x), lw.grad(fn)(x))

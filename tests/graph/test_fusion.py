@@ -154,3 +154,21 @@ def test_a_backward_pass_fuses(device):
     x, weight, bias = normal(8, 64), normal(64, seed=1), normal(64, seed=2)
     gradient = lw.grad(lambda x, weight, bias: lw.sum(lw.sin(layer_norm(x, weight, bias))))
     assert_fuses(gradient, x, weight, bias)
+
+
+@pytest.mark.parametrize("dtype", [lw.int16, lw.float32, lw.complex64], ids=str)
+def test_every_formula_on_a_gpu(gpu, dtype):
+    ops = [op for op in formulas.ops_of(dtype) if len(op.definition.inputs) < 3]
+
+    def each_in_its_row(x, y, row):
+        result = x
+        for number, op in enumerate(ops):
+            value = op(*[x, y][: len(op.definition.inputs)])
+            result = lw.where(row == number, value.astype(dtype), result)
+        return result
+
+    arrays = formulas.operands(lw.get_op("Add"), dtype, with_specials=False)
+    inputs = [*arrays, np.arange(len(ops))[:, None]]
+    with lw.device("cpu"):
+        expected = each_in_its_row(*map(lw.asarray, inputs))
+    assert_close(lw.function(each_in_its_row, strict=True)(*inputs), expected)

@@ -1,4 +1,6 @@
+import copy
 import gc
+import pickle
 import re
 import weakref
 from collections import namedtuple
@@ -45,6 +47,22 @@ def test_nested_arguments_and_results():
         assert (result["mode"], result["none"]) == ("fast", [None])
     assert f.trace_count == 1
     assert [x.name for x in f.trace(tree, mode="fast").inputs] == ["tree.a.0", "tree.a.1"]
+
+
+def test_another_librarys_array_is_an_input():
+    torch = pytest.importorskip("torch")
+    f, x = lw.function(lambda x: x * 2), torch.ones(2)
+    assert [f(x.add_(1)).tolist() for _ in range(2)] == [[4, 4], [6, 6]]
+    assert f.trace_count == 1
+
+
+@lw.function
+def doubled(x):
+    return x * 2
+
+
+def test_a_function_is_copied_and_pickled_as_pythons_are():
+    assert copy.deepcopy([doubled])[0] is pickle.loads(pickle.dumps(doubled)) is doubled
 
 
 def test_closures_of_one_body_are_apart():
@@ -211,6 +229,12 @@ def test_custom_ops_are_traced_like_any(define):
 def test_reading_a_value_names_the_line_and_the_remedy(read):
     with pytest.raises(TracingError, match=r"test_tracing\.py:\d+, `.*read.*lw\.cond.*while_loop"):
         lw.function(lambda x: read(x + 1))(lw.asarray(1))
+
+
+@pytest.mark.parametrize("use", [lambda n: lw.ones(3)[:n], lw.zeros, lw.arange, lw.eye])
+def test_a_traced_number_is_no_size(use):
+    with pytest.raises(TracingError, match="pass the value as a Python number"):
+        lw.function(use)(lw.asarray(1))
 
 
 def test_a_shape_that_depends_on_values_is_refused():

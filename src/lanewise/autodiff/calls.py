@@ -21,7 +21,8 @@ from lanewise.plugin_api import Aliases, Graph, Node, Value
 from lanewise.plugin_api.errors import MissingGradientError, TracingError
 
 _Derive = TypeVar("_Derive", bound=Callable[..., Any])
-_CHEAP = ("Cast", "Copy", "Create", "FromHost", "Range", "StopGradient")
+_EXTREMES = ("Min", "Max")
+_CHEAP = ("Cast", "Copy", "Create", "FromHost", "Range", "StopGradient", *_EXTREMES)
 
 
 def _once(derive: _Derive) -> _Derive:
@@ -126,23 +127,29 @@ def _backward_nodes(
     """Return the nodes for the gradients, and the values that those take from outside.
 
     Elementwise results are computed again: in a fused kernel that costs less than storing them.
+    They may then differ in the last bit, so masks are stored, and an extreme goes with its input.
     """
-    aliases, needed, nodes = Aliases(joint), set(grads), []
+    aliases, needed, nodes, stored = Aliases(joint), set(grads), [], set[Value]()
     for position, node in reversed(list(enumerate(joint.nodes))):
-        is_cheap = node.op_name in _CHEAP or (
-            isinstance(node.op, Op) and node.op.definition.formula
-        )
         is_repeatable = not node.is_stateful and aliases.is_stable(*node.inputs, *node.outputs)
+        if node.op_name in _EXTREMES and not is_repeatable:
+            stored.add(node.inputs[0].base)
+        is_cheap = _is_cheap(node) and stored.isdisjoint(node.outputs)
         is_used = not needed.isdisjoint(node.outputs)
         if position >= boundary:
             is_included = is_used or node.is_stateful
         else:
-            is_included = is_used and (node.is_view or bool(is_cheap and is_repeatable))
+            is_included = is_used and (node.is_view or (is_cheap and is_repeatable))
         if is_included:
             needed.difference_update(node.outputs)
             needed.update(node.inputs)
             nodes.append(node)
     return nodes[::-1], needed
+
+
+def _is_cheap(node: Node) -> bool:
+    has_formula = isinstance(node.op, Op) and node.op.definition.formula is not None
+    return node.op_name in _CHEAP or (has_formula and node.outputs[0].dtype.kind != "b")
 
 
 def _cut(

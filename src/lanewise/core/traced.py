@@ -48,7 +48,8 @@ class TracedStorage(Storage):
         """Raise the error for a use outside its own trace."""
         raise TracingError(
             f"at {users_line()}: this tensor was made while {self.trace_name} was traced, and has "
-            "no meaning outside that trace. Return it from the function, or pass it as an argument"
+            "no meaning outside that trace. Pass it as an argument, or return it, alone or in "
+            "plain tuples, lists and dicts"
         )
 
     order = writers = host_bytes = refuse

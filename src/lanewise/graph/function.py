@@ -65,6 +65,10 @@ class Function:
     def __repr__(self) -> str:
         return f"<Function {self._name}>"
 
+    def __reduce__(self) -> str:
+        """As a Python function, it is pickled by name and is its own copy."""
+        return getattr(self, "__qualname__", self._name)
+
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else _Method(self, instance)
 
@@ -262,7 +266,7 @@ def function(
 ) -> Any:
     """Return `fn` as a function that is traced, optimized and fused. Also a decorator.
 
-    Tensors and NumPy arrays among the arguments are inputs; other arguments are static, so each
+    Tensors and other arrays among the arguments are inputs; other arguments are static, so each
     value is traced anew. `input_signature` declares the first arguments, with None for a size that
     may change. `passes` turns passes and optimizers on or off by name, as in `{"fusion": False}`.
     With `strict`, an optimizer's failure is an error and not a warning.

@@ -21,11 +21,15 @@ Sharing = tuple[tuple[int, int, int], ...]
 
 
 class Arguments:
-    """A call's arguments as leaves, with NumPy arrays made tensors. Other leaves are static."""
+    """A call's arguments as leaves, with all arrays made tensors. Other leaves are static."""
 
     def __init__(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         leaves, self.structure = flatten((args, dict(sorted(kwargs.items()))))
-        if any(isinstance(leaf, np.ndarray) for leaf in leaves):
+        if any(map(_is_outside_array, leaves)):
+            leaves = [
+                asarray(x) if _is_outside_array(x) and not isinstance(x, np.ndarray) else x
+                for x in leaves
+            ]
             home = choose_device(leaf.device for leaf in leaves if isinstance(leaf, Tensor))
             leaves = [asarray(x, device=home) if isinstance(x, np.ndarray) else x for x in leaves]
         self.leaves = leaves
@@ -54,6 +58,12 @@ class Arguments:
         return [path for structure, name in pairs for path in paths(structure, str(name))]
 
 
+def _is_outside_array(value: Any) -> bool:
+    kind = type(value)
+    has_elements = hasattr(kind, "__dlpack__") or hasattr(kind, "__cuda_array_interface__")
+    return has_elements and not isinstance(value, Tensor)
+
+
 def _static_key(value: Any) -> Any:
     if isinstance(value, float | np.generic):
         return freeze(value)
@@ -63,7 +73,7 @@ def _static_key(value: Any) -> Any:
         hash(value)
     except TypeError:
         raise ArgumentTypeError(
-            "a traced function takes tensors, NumPy arrays and hashable values, also within "
+            "a traced function takes tensors, arrays and hashable values, also within "
             f"tuples, lists and dicts; got a {type(value).__name__}. Convert it, or close over it"
         ) from None
     return type(value), value

@@ -7,7 +7,9 @@ import numpy as np
 
 from lanewise.core.dims import as_size
 from lanewise.core.tensor import Tensor
+from lanewise.core.thread_state import state
 from lanewise.ops.copying import assign
+from lanewise.ops.creation import asarray
 from lanewise.ops.elementwise import as_operand
 from lanewise.ops.gathering import SCATTER, as_index, checked_positions, gather, scatter
 from lanewise.ops.logic import where
@@ -26,6 +28,11 @@ class _Array(NamedTuple):
     @property
     def is_mask(self) -> bool:
         return self.tensor.dtype.kind == "b"
+
+    @property
+    def is_constant(self) -> bool:
+        """Whether a trace, which cannot count a tensor's true elements, can count these."""
+        return state.trace is not None and self.given is not self.tensor
 
 
 class _Selection(NamedTuple):
@@ -106,7 +113,7 @@ def _axes_taken(item: Any) -> int:
 
 
 def _select(x: Tensor, items: tuple[Any, ...]) -> _Selection:
-    if len(items) == 1 and _is_mask_of(items[0], x):
+    if len(items) == 1 and _is_mask_of(items[0], x) and not items[0].is_constant:
         mask = items[0].tensor
         flat = (mask.size, *x.shape[mask.ndim :])
         if can_view_as(x, flat):
@@ -150,4 +157,6 @@ def _positions(array: _Array, x: Tensor, axis: int) -> list[Tensor]:
         raise OutOfRangeError(
             f"a mask of shape {mask.shape} does not match shape {x.shape} from axis {axis} on"
         )
+    if array.is_constant:
+        return [asarray(index, device=x.device) for index in np.atleast_1d(array.given).nonzero()]
     return [_beside(index, array, x) for index in nonzero(mask if mask.ndim else mask[None])]
