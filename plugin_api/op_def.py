@@ -39,6 +39,8 @@ class ArgDef:
     count_attr: str | None = None
     is_list: bool = False
     is_ref: bool = False
+    is_optional: bool = False
+    """Whether it is a list of one tensor or none, which users see as that tensor or None."""
 
     @classmethod
     def parse(cls, spec: str, attrs: Mapping[str, AttrDef]) -> "ArgDef":
@@ -79,10 +81,23 @@ class ArgDef:
         types: Any = self.dtype if self.type_attr is None else attrs[self.type_attr]
         return list(types) if isinstance(types, tuple) else [types] * self.length(attrs)
 
+    def spread(self, value: Any) -> Any:
+        """Return the items of an argument as users give it."""
+        if self.is_optional:
+            return [] if value is None else [value]
+        return value if self.is_list else [value]
+
+    def gather(self, items: Sequence[Any]) -> Any:
+        """Return the argument as users see it: one item, None, or a list."""
+        if self.is_optional:
+            return items[0] if items else None
+        return list(items) if self.is_list else items[0]
+
     def to_dict(self) -> dict[str, Any]:
         """Describe the argument in JSON's types."""
-        described = {"name": self.name, "type": self.type_attr or str(self.dtype)}
-        extras = {"count": self.count_attr, "ref": self.is_ref}
+        declared = self.type_attr or ("inferred" if self.dtype is None else str(self.dtype))
+        described = {"name": self.name, "type": declared}
+        extras = {"count": self.count_attr, "ref": self.is_ref, "optional": self.is_optional}
         return described | {key: value for key, value in extras.items() if value}
 
 
@@ -101,6 +116,8 @@ class OpDef:
     deprecated: str | None = None
     doc: str = ""
     formula: Formula | None = None
+    saved: int = 0
+    """How many of the last outputs go to the gradient function, and not to the caller."""
 
     @classmethod
     def parse(
@@ -112,18 +129,15 @@ class OpDef:
         **rest: Any,
     ) -> "OpDef":
         """Build a definition from declarations such as "x: T"."""
-        if not _OP_NAME.fullmatch(name):
-            raise InvalidArgumentError(f"op name {name!r} must match {_OP_NAME.pattern}")
         if any(isinstance(specs, str) for specs in (inputs, outputs, attrs)):
             raise ArgumentTypeError(f"{name}: inputs, outputs and attrs are lists of strings")
         declared = [AttrDef.parse(spec) for spec in attrs]
         by_name = {attr.name: attr for attr in declared}
         takes = tuple(ArgDef.parse(spec, by_name) for spec in inputs)
         gives = tuple(ArgDef.parse(spec, by_name) for spec in outputs)
-        parts: list[ArgDef | AttrDef] = [*takes, *gives, *declared]
-        for part, count in Counter(part.name for part in parts).items():
-            if count > 1:
-                raise InvalidArgumentError(f"{name} uses the name {part!r} twice")
+        check_names(name, [*takes, *gives, *declared])
+        if any(argument.is_list for argument in gives[len(gives) - rest.get("saved", 0) :]):
+            raise InvalidArgumentError(f"{name}: a saved value is one tensor, not a list")
         for argument in takes + gives:
             length = argument.length_attr
             if length and by_name[length].minimum is None:
@@ -136,6 +150,11 @@ class OpDef:
         if rest.get("formula") and rest.get("shape", unknown_shape) is unknown_shape:
             rest["shape"] = broadcast_shape
         return cls(name, takes, gives, by_name, **rest)
+
+    @property
+    def returned(self) -> tuple[ArgDef, ...]:
+        """The outputs that the caller gets."""
+        return self.outputs[: len(self.outputs) - self.saved]
 
     def explicit_attrs(self, attrs: Mapping[str, Any]) -> dict[str, Any]:
         """Leave out what the inputs imply; shape and gradient functions get the rest."""
@@ -196,14 +215,15 @@ class OpDef:
     def arguments(self, flat: Sequence[Any], bound: Mapping[str, Any]) -> list[Any]:
         """Return one item per input argument: for a list argument, a list."""
         groups = zip(self.inputs, self.group(flat, bound), strict=True)
-        return [list(group) if arg.is_list else group[0] for arg, group in groups]
+        return [argument.gather(group) for argument, group in groups]
 
     def to_dict(self) -> dict[str, Any]:
         """Describe the op in JSON's types."""
         return {
             "name": self.name,
             "inputs": [arg.to_dict() for arg in self.inputs],
-            "outputs": [arg.to_dict() for arg in self.outputs],
+            "outputs": [arg.to_dict() for arg in self.returned],
+            "saved": [arg.to_dict() for arg in self.outputs[len(self.returned) :]],
             "attrs": [attr.to_dict() for attr in self.attrs.values()],
             "commutative": self.commutative,
             "aggregate": self.aggregate,
@@ -227,6 +247,15 @@ class OpDef:
                 f"input {argument.name!r} is {_listed(found)} but must be {_listed(expected)}; "
                 "convert it with astype"
             )
+
+
+def check_names(name: str, parts: Sequence[ArgDef | AttrDef]) -> None:
+    """Refuse an op's name that is malformed, or a name that two of its parts have."""
+    if not _OP_NAME.fullmatch(name):
+        raise InvalidArgumentError(f"op name {name!r} must match {_OP_NAME.pattern}")
+    for part, count in Counter(part.name for part in parts).items():
+        if count > 1:
+            raise InvalidArgumentError(f"{name} uses the name {part!r} twice")
 
 
 def _listed(items: Iterable[DType]) -> str:

@@ -155,7 +155,9 @@ if TYPE_CHECKING:
         register_optimizer,
         unregister_optimizer,
     )
-    from lanewise.core.launch import Kernel, RawKernel, RawModule, kernel
+    from lanewise.core.launch import Kernel, RawKernel, RawModule, RawTemplate, kernel
+    from lanewise.custom.elementwise import elementwise
+    from lanewise.custom.ops import custom_op
     from lanewise.graph.clients import create_client, get_client, reset_client
     from lanewise.graph.control import cond, while_loop
     from lanewise.graph.function import Function, function
@@ -167,7 +169,9 @@ else:
         "autodiff.tape": ("GradientTape",),
         "autodiff.transforms": ("grad", "jvp", "stop_gradient", "value_and_grad"),
         "core.graph_plugins": ("list_optimizers", "register_optimizer", "unregister_optimizer"),
-        "core.launch": ("Kernel", "RawKernel", "RawModule", "kernel"),
+        "core.launch": ("Kernel", "RawKernel", "RawModule", "RawTemplate", "kernel"),
+        "custom.elementwise": ("elementwise",),
+        "custom.ops": ("custom_op",),
         "graph.clients": ("create_client", "get_client", "reset_client"),
         "graph.control": ("cond", "while_loop"),
         "graph.function": ("Function", "function"),
@@ -200,6 +204,7 @@ __all__ = [
     "Op",
     "RawKernel",
     "RawModule",
+    "RawTemplate",
     "Stream",
     "Tensor",
     "TensorSpec",
@@ -251,12 +256,14 @@ __all__ = [
     "create_client",
     "cumulative_prod",
     "cumulative_sum",
+    "custom_op",
     "define_op",
     "device",
     "diff",
     "divide",
     "dtypes",
     "e",
+    "elementwise",
     "empty",
     "empty_like",
     "equal",

@@ -48,6 +48,10 @@ class Derivative:
         """Return each output's tangent, or None to have those derived from `vjp`."""
         return None
 
+    def underived(self, call: Applied) -> int:
+        """Return how many of the last outputs depend on the inputs in a way that no rule gives."""
+        return 0
+
 
 class Missing(Derivative):
     """Stands for rules that there are not. It is an error only if a derivative gets here."""

@@ -1,9 +1,10 @@
 """Forward mode: `ForwardAccumulator`."""
 
 from collections.abc import Sequence
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from lanewise.autodiff import calls
+from lanewise.autodiff.custom import through_saved_value
 from lanewise.autodiff.derivative import Applied, Derivative, Maybe, dense, is_inexact, zeros_for
 from lanewise.autodiff.operands import derivatives_like, tensor_leaves, zeros_if_unconnected
 from lanewise.autodiff.recorder import Recorder
@@ -15,6 +16,12 @@ from lanewise.graph.structure import unflatten
 from lanewise.ops.manipulation import stack
 from lanewise.ops.views import broadcast_to
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+
+
+class _Unknown(NamedTuple):
+    """The mark of what depends on an op's saved value. Only asking for its tangent is an error."""
+
+    op_name: str
 
 
 class ForwardAccumulator(Recorder):
@@ -51,7 +58,7 @@ class ForwardAccumulator(Recorder):
                         "batched tangents need a first axis of one length, and not 0; "
                         f"got {len(mark)} and {self._directions}"
                     )
-                if (earlier := self._mark_of(x)) is not None:
+                if (earlier := self._tangents_of(x)) is not None:
                     mark = [old + new for old, new in zip(earlier, mark, strict=True)]
                 self._watch(x, mark)
 
@@ -61,7 +68,7 @@ class ForwardAccumulator(Recorder):
         tensors, structure = tensor_leaves(primals, "jvp")
 
         def tangent_of(x: Tensor) -> Tensor | None:
-            mark = self._mark_of(x)
+            mark = self._tangents_of(x)
             if mark is None and not wants_zeros:
                 return None
             mark = mark or [zeros_for(x)] * (self._directions or 1)
@@ -70,22 +77,34 @@ class ForwardAccumulator(Recorder):
         with self._paused():
             return unflatten(structure, list(map(tangent_of, tensors)))
 
+    def _tangents_of(self, x: Tensor) -> Any:
+        if isinstance(mark := self._mark_of(x), _Unknown):
+            raise through_saved_value(mark.op_name)
+        return mark
+
     def _derive(self, derivative: Derivative, call: Applied, marks: Sequence[Any]) -> Sequence[Any]:
-        directions = []
+        for mark in marks:
+            if isinstance(mark, _Unknown):
+                return [mark] * len(call.outputs)
+        directions, unknown = (
+            [],
+            [_Unknown(call.op.name) for _ in range(derivative.underived(call))],
+        )
         for direction in range(self._directions or 0):
             tangents = [mark and mark[direction] for mark in marks]
             found = derivative.jvp(call, tangents)
             directions.append(_transposed(derivative, call, tangents) if found is None else found)
         return [
             None if tangents[0] is None else [_stretched(x, out) for x in tangents]
-            for out, tangents in zip(call.outputs, zip(*directions, strict=True), strict=True)
-        ]
+            for out, tangents in zip(call.outputs, zip(*directions, strict=True), strict=False)
+        ] + unknown
 
     def _call(
         self, callee: Callee, inputs: Sequence[Tensor], marks: Sequence[Any]
     ) -> Sequence[Tensor] | None:
         tracked, count = tuple(mark is not None for mark in marks), self._directions or 0
-        derived = calls.with_tangents(callee, tracked, count)
+        is_known = not any(isinstance(mark, _Unknown) for mark in marks)
+        derived = calls.with_tangents(callee, tracked, count) if is_known else None
         if derived is None:
             return None
         tangents = [x.contiguous() for mark in marks for x in mark or ()]
@@ -103,10 +122,12 @@ def _stretched(tangent: Tensor, like: Any) -> Tensor:
 
 def _transposed(derivative: Derivative, call: Applied, tangents: Maybe) -> Maybe:
     """A gradient is linear in its seeds, so its own gradient by them is the forward rule."""
-    seeds = dense([None] * len(call.outputs), call.outputs)
+    skipped = [None] * derivative.underived(call)
+    outputs = call.outputs[: len(call.outputs) - len(skipped)]
+    seeds = dense([None] * len(outputs), outputs)
     with GradientTape() as tape:
         tape.watch(seeds)
-        grads = derivative.vjp(call, seeds, [x is not None for x in tangents])
+        grads = derivative.vjp(call, [*seeds, *skipped], [x is not None for x in tangents])
     pairs = [
         (g, x) for g, x in zip(grads, tangents, strict=True) if g is not None and x is not None
     ]

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+from lanewise.core.tensor import Tensor
 from lanewise.plugin_api import OpDef
 from lanewise.plugin_api.errors import FailedPreconditionError, NotFoundError
 
@@ -33,9 +34,16 @@ def as_kernel(op: OpDef, function: Callable[..., Any]) -> Callable[["Context"], 
             raise FailedPreconditionError(
                 f"{op.name} has {ctx.num_outputs} outputs, and its decomposition {len(outputs)}"
             )
-        for index, output in enumerate(outputs):
-            # Like a kernel's, the outputs are new and contiguous.
-            is_shared = any(output.storage is x.storage for x in ctx.inputs)
-            ctx.set_output(index, output.copy() if is_shared else output.contiguous())
+        set_outputs(ctx, outputs)
 
     return compute
+
+
+def set_outputs(ctx: "Context", outputs: Sequence[Any]) -> None:
+    """Hand over a function's results. Like a kernel's outputs, they are new and contiguous."""
+    taken = [x.storage for x in ctx.inputs]
+    for index, output in enumerate(outputs):
+        if isinstance(output, Tensor):
+            output = output.copy() if output.storage in taken else output.contiguous()
+            taken.append(output.storage)
+        ctx.set_output(index, output)

@@ -49,7 +49,10 @@ class Unknowns:
         return dim.hint
 
     def solve(self, sizes: Sequence[int]) -> list[Any] | None:
-        """Return each step's value for other sizes, or None if those break a condition."""
+        """Return each step's value for other sizes, or None if those break a condition.
+
+        The sizes may be symbolic in turn, and then learn of each condition.
+        """
         given = iter(sizes)
         values: list[Any] = []
         for index, (function, operands) in enumerate(self._steps):
@@ -58,8 +61,10 @@ class Unknowns:
                 value = function(*arguments) if function else next(given)
             except ArithmeticError:
                 return None
-            if self._conditions.get(index, value) != value:
-                return None
+            if index in self._conditions:
+                wanted = self._conditions[index]
+                if (bool(value) if type(wanted) is bool else value) != wanted:
+                    return None
             values.append(value)
         return values
 

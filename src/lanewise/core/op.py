@@ -44,6 +44,7 @@ from lanewise.plugin_api.shapes import unknown_shape
 _MAX_PLANS = 2048
 
 _Decorated = TypeVar("_Decorated", bound=Callable[..., Any])
+_Op = TypeVar("_Op", bound="Op")
 _layout_of = operator.attrgetter("layout")
 _ops: dict[str, "Op"] = {}
 
@@ -66,7 +67,7 @@ class Op:
         self._kernels = KernelTable(definition)
         self._plans: dict[Hashable, Any] = {}
         self._input_count = _flat_count(definition.inputs)
-        self._has_one_output = _flat_count(definition.outputs) == 1
+        self._has_one_output = _flat_count(definition.returned) == 1
 
     def __repr__(self) -> str:
         return f"<Op {self.name}>"
@@ -79,7 +80,9 @@ class Op:
                 tensors = self._flatten(inputs, attrs)
                 break
         outputs = apply(self, tensors, attrs)
-        return outputs[0] if self._has_one_output else tuple(outputs)
+        if self._has_one_output:
+            return outputs[0]
+        return tuple(outputs[: len(outputs) - self.definition.saved])
 
     def kernel(
         self,
@@ -145,7 +148,8 @@ class Op:
     def gradient(self, function: _Decorated) -> _Decorated:
         """Register `function(grad, out, *inputs, **attrs)`, which gives a gradient per input.
 
-        With several outputs, `grad` and `out` are tuples. A gradient may be None.
+        With several outputs, `grad` and `out` are tuples. A gradient may be None. Saved values
+        come by keyword. If the second parameter is named `_`, the outputs are not kept for it.
         """
         return self._add_rule("gradient", function)
 
@@ -217,7 +221,8 @@ class Op:
 
     def infer(self, *inputs: Tensor | TensorSpec, **attrs: Any) -> list[TensorSpec]:
         """Return the outputs' dtypes and shapes without running anything."""
-        return self.definition.infer([TensorSpec(x.dtype, x.shape) for x in inputs], **attrs)
+        with named_device(choose_device(x.device for x in inputs if isinstance(x, Tensor))):
+            return self.definition.infer([TensorSpec(x.dtype, x.shape) for x in inputs], **attrs)
 
     def close_kernels(self) -> None:
         """Close the constructed kernels; later calls construct new ones. Also runs at exit."""
@@ -286,12 +291,13 @@ class Op:
             )
         groups = []
         for argument, value in zip(arguments, values, strict=True):
-            group = value if argument.is_list else [value]
+            group = argument.spread(value)
             accepted = Tensor if argument.is_ref else Tensor | np.ndarray | np.generic
             if not isinstance(group, list | tuple) or not all(
                 isinstance(x, accepted) for x in group
             ):
-                wanted = "a list of tensors" if argument.is_list else "a tensor"
+                is_list = argument.is_list and not argument.is_optional
+                wanted = "a list of tensors" if is_list else "a tensor"
                 raise ArgumentTypeError(
                     f"{self.name}: input {argument.name!r} must be {wanted}, from lw.asarray; "
                     f"got {type(value).__name__}"
@@ -356,19 +362,23 @@ def define_op(
     deprecated: str | None = None,
     doc: str = "",
     formula: Formula | None = None,
+    saved: Sequence[str] = (),
     replace: bool = False,
 ) -> Op:
     """Define an op from declarations such as "x: T" and "T: {float32, float64}".
 
     With a `formula`, an elementwise op needs no kernels of its own, and its inputs broadcast.
+    `saved` declares further outputs, which the gradient function gets and the caller does not.
 
     A taken name is an error, unless `replace` is set, as a notebook cell that runs twice needs.
     In a library or plugin, an op whose name others have taken works through its handle only.
     """
+    if isinstance(outputs, str) or isinstance(saved, str):
+        raise ArgumentTypeError(f"{name}: outputs and saved are lists of strings")
     definition = OpDef.parse(
         name,
         inputs,
-        outputs,
+        [*outputs, *saved],
         attrs,
         shape=shape,
         commutative=commutative,
@@ -377,14 +387,21 @@ def define_op(
         deprecated=deprecated,
         doc=doc,
         formula=formula,
+        saved=len(saved),
     )
     frame = inspect.currentframe()
     op = Op(
         definition, frame.f_back.f_globals.get("__name__", "") if frame and frame.f_back else ""
     )
-    added = current_transaction()
+    return register_op(op, lambda taken: replace)
+
+
+def register_op(op: _Op, replaces: Callable[[Op], bool]) -> _Op:
+    """Give an op its name, also if another has it that it `replaces`."""
+    name, added = op.name, current_transaction()
     with registration_lock:
         taken = _ops.get(name)
+        replace = taken is not None and replaces(taken)
         if name in added.ops or (taken and not (replace or in_transaction())):
             raise AlreadyExistsError(
                 f"an op named {name!r} is already defined; rename this one, or pass replace=True"

@@ -76,7 +76,9 @@ def resolve(
             if not 0 <= position < len(layouts):
                 raise OutOfRangeError(f"cannot donate input {position} of {len(layouts)}")
         attrs = op.bind([layout.dtype for layout in layouts], given)
-        specs = op.infer([TensorSpec(layout.dtype, layout.shape) for layout in layouts], **attrs)
+        # Inference may run a custom op's function, which may ask about its device.
+        with named_device(choose_device(layout.device for layout in layouts)):
+            specs = op.infer([TensorSpec(x.dtype, x.shape) for x in layouts], **attrs)
     except Error as error:
         error.args = (f"{op.name}: {error}",)
         raise

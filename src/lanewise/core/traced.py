@@ -24,6 +24,11 @@ def require_values() -> None:
         )
 
 
+def is_dry_run() -> bool:
+    """Say whether this thread runs a function only to learn its results' dtypes and shapes."""
+    return state.trace is not None and state.trace.is_dry
+
+
 class TracedStorage(Storage):
     """The memory that a traced tensor will have. For an input, `home` is what it is traced with."""
 

@@ -45,6 +45,9 @@ def isolated(trace: "Trace | None" = None) -> Iterator[None]:
 class Trace:
     """An interceptor that runs nothing. A branch's or a loop's trace has a `parent`."""
 
+    is_dry = False
+    """Whether only the results' dtypes and shapes are wanted, so that launches are skipped."""
+
     def __init__(self, name: str, settings: Settings, parent: "Trace | None" = None) -> None:
         self.name = name
         self.settings = settings

@@ -18,7 +18,8 @@ def output_shapes(node: Node, inputs: Sequence[Tensor], attrs: Attrs) -> Sequenc
     if isinstance(op, Op):
         bound = op.resolve([x.layout for x in inputs], node.attrs).attrs
         given = {name: value for name, value in attrs.items() if name in bound}
-        return op.definition.output_shapes([x.shape for x in inputs], bound | given)
+        with node.device:
+            return op.definition.output_shapes([x.shape for x in inputs], bound | given)
     if not node.is_view:
         return [outline.shape for outline in op.infer(*inputs, **attrs)]
     (x,), shape = inputs, inputs[0].shape

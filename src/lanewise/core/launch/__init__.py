@@ -2,5 +2,6 @@
 
 from lanewise.core.launch.python import Kernel, kernel
 from lanewise.core.launch.raw import RawKernel, RawModule
+from lanewise.core.launch.templates import RawTemplate
 
-__all__ = ["Kernel", "RawKernel", "RawModule", "kernel"]
+__all__ = ["Kernel", "RawKernel", "RawModule", "RawTemplate", "kernel"]

@@ -34,6 +34,9 @@ _MAX_PLANS = 4096
 _HEADINGS = ("def launch(shape, *args, stream=None):", "def launch_tuple(shape, args, stream):")
 
 _BODY = """\
+    settings = state.__dict__
+    if settings["interceptors"]:
+        return miss(shape, *args, stream=stream)
     try:
         {unpack}
         {plan} = plans[shape, {key}]
@@ -41,8 +44,7 @@ _BODY = """\
         parameters = pack({items})
     except Exception:
         device = None
-    settings = state.__dict__
-    if device is None or settings["interceptors"]:
+    if device is None:
         return miss(shape, *args, stream=stream)
     if stream is None:
         streams = settings["streams"]

@@ -23,6 +23,7 @@ from lanewise.core.placement import choose_device, move_input
 from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
+from lanewise.core.traced import is_dry_run
 from lanewise.plugin_api import DeviceMemory, LaunchConfig
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
 
@@ -48,6 +49,9 @@ class Launcher:
         return f"<{type(self).__name__} {self.name}>"
 
     def __getitem__(self, configuration: tuple[Any, ...]) -> Launch:
+        # Before hashing, which would fix the sizes that a dry run leaves unknown.
+        if state.trace is not None and is_dry_run():
+            return lambda *args: None
         try:
             return self._configured[configuration]
         except (KeyError, TypeError):
@@ -93,6 +97,8 @@ class Launcher:
     def _launch_checked(self, shape: Any, *args: Any, stream: Stream | None = None) -> None:
         if not state.interceptors:
             self._run(shape, args, stream)
+            return
+        if is_dry_run():
             return
         shape, args = substitute((shape, args), Dim.pin)
         values = self._values(args)

@@ -83,7 +83,7 @@ class RawModule:
         self._allow_strided = allow_strided
         self._is_ptx = path is not None and Path(path).suffix == ".ptx"
         self._source = None if path is None else Source.from_file(path)
-        self._callers = _calling_files()
+        self._callers = calling_files()
         self._programs: dict[tuple[int, int], Program] = {}
         self._loaded: dict[Device, LoadedProgram] = {}
         self._lock = fork_safe_lock()
@@ -344,12 +344,12 @@ def _strings(values: Sequence[str], what: str) -> tuple[str, ...]:
     return tuple(values)
 
 
-def _calling_files() -> list[str]:
+def calling_files() -> list[str]:
     """Return the nearest callers' files, one of which probably holds the source as a literal."""
     files: dict[str, None] = {}
     frame = inspect.currentframe()
     while frame is not None and len(files) < _CALLERS_SEARCHED:
-        if frame.f_globals is not globals():
+        if frame.f_globals.get("__package__") != __package__:
             files[frame.f_code.co_filename] = None
         frame = frame.f_back
     return list(files)

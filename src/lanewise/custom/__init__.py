@@ -1,0 +1,1 @@
+"""Short ways to make an op of a Python function."""
