@@ -55,6 +55,10 @@ class Platform:
         executor: StreamExecutor = construct(ordinal)
         return executor
 
+    def devices_in_use(self) -> Collection[int]:
+        """Return the ordinals that any library in this process has started. Start none."""
+        return ()
+
     def configure(self, **options: Any) -> None:
         """Take the options of `lw.configure` that are not the pool's, before first use."""
         if options:

@@ -1,6 +1,7 @@
 """The `cuda` platform: NVIDIA cards, through CuPy."""
 
 import ctypes
+import os
 
 from lanewise.plugin_api import Platform, Registry, StreamExecutor
 from lanewise.plugin_api.errors import UnavailableError
@@ -32,6 +33,15 @@ class CudaPlatform(Platform):
                 f"CuPy does not load ({error}); install cupy-cuda13x and no other CuPy package"
             ) from None
         return count_cards()
+
+    def devices_in_use(self) -> list[int]:
+        try:
+            ctypes.CDLL(DRIVER_LIBRARY, os.RTLD_NOLOAD)
+        except OSError:
+            return []
+        from lanewise.devices.cuda.card import active_cards
+
+        return active_cards()
 
     def create_executor(self, ordinal: int) -> StreamExecutor:
         from lanewise.devices.cuda.executor import CudaExecutor

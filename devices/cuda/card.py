@@ -7,6 +7,7 @@ from collections import defaultdict, deque
 from collections.abc import Callable
 from typing import Any
 
+from cuda.bindings import driver as bindings
 from cupy.cuda import driver, runtime
 
 from lanewise.plugin_api import errors
@@ -44,6 +45,14 @@ def count_cards() -> int:
         return int(runtime.getDeviceCount())
     except CUDA_ERRORS as error:
         raise _unavailable(error) from None
+
+
+def active_cards() -> list[int]:
+    """Return the cards whose primary context exists. There are none until the driver is started."""
+    status, count = bindings.cuDeviceGetCount()
+    handles = [] if status else [bindings.cuDeviceGet(ordinal)[1] for ordinal in range(count)]
+    states = map(bindings.cuDevicePrimaryCtxGetState, handles)
+    return [ordinal for ordinal, (_, _, is_active) in enumerate(states) if is_active]
 
 
 class Card:

@@ -110,6 +110,8 @@ class CudaExecutor(StreamExecutor):
 
     def synchronize_all(self) -> None:
         self._card.call(runtime.deviceSynchronize)
+        for names in list(self._card.launches.values()):
+            names.clear()
 
     def load_module(self, code: bytes, code_format: str) -> Module:
         if code_format != "cubin":

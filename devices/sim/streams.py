@@ -217,6 +217,12 @@ def oldest_work() -> int:
     )
 
 
+def newest_work() -> int:
+    """Return a number that grows whenever work is queued."""
+    with lock:
+        return max((stream.queued for stream in _streams), default=0)
+
+
 def cancel_kernels() -> None:
     with lock:
         for stream in _busy:

@@ -22,8 +22,9 @@ from lanewise.devices.cuda import card, executor, graphs, module, streams
 
 CAPACITY = 2**28
 LEGACY_STREAM = 1
-OUT_OF_MEMORY, INVALID_VALUE, NO_CONTEXT, NOT_FOUND = 2, 1, 201, 500
+OUT_OF_MEMORY, INVALID_VALUE, NOT_INITIALIZED, NO_CONTEXT, NOT_FOUND = 2, 1, 3, 201, 500
 NEED_NO_CONTEXT = {"ctxGetCurrent", "ctxSetCurrent", "getDeviceCount", "setDevice"}
+NEED_NO_CONTEXT |= {"cuDeviceGetCount", "cuDeviceGet", "cuDevicePrimaryCtxGetState"}
 PYTHON_TYPES = {"bytes": bytes, "str": str, "char *": bytes, "": object}
 PYTHON_TYPES["CUDA_KERNEL_NODE_PARAMS"] = real_bindings.CUDA_KERNEL_NODE_PARAMS
 SUCCESS = real_bindings.CUresult.CUDA_SUCCESS
@@ -96,7 +97,7 @@ class Cuda:
 
     def __init__(self, monkeypatch):
         self.sticky_status = 0
-        self.waits = []
+        self.waits, self.active = [], set()
         self.launches, self.widths = [], []
         self.memory, self.streams, self.events, self.functions = {}, {LEGACY_STREAM}, {}, {}
         self.graphs, self.updates = {}, 0
@@ -116,7 +117,17 @@ class Cuda:
         return PROPERTIES
 
     def setDevice(self, device):
+        self.active.add(device)
         self.ctxSetCurrent(device + 1)
+
+    def cuDeviceGetCount(self):
+        return (SUCCESS, 2) if self.active else (real_bindings.CUresult(NOT_INITIALIZED), None)
+
+    def cuDeviceGet(self, ordinal):
+        return SUCCESS, real_bindings.CUdevice(ordinal)
+
+    def cuDevicePrimaryCtxGetState(self, device):
+        return SUCCESS, 0, int(int(device) in self.active)
 
     def ctxGetCurrent(self):
         return getattr(self._thread, "context", 0)

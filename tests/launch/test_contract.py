@@ -173,9 +173,10 @@ class Foreign:
 def test_foreign_arrays_pass_by_address_between_waits_on_their_stream(scale, monkeypatch):
     card = recording_device("cuda")
     monkeypatch.setattr(foreign, "named_device", {"cuda:0": card}.get)
-    scale[1, 1](Foreign(0x1000, 77), Foreign(0x2000, 77, readonly=True), 0, 1.0)
+    with card.stream() as stream:
+        scale[1, 1](Foreign(0x1000, 77), Foreign(0x2000, 77, readonly=True), 0, 1.0)
     before, launch, after = card.executor.log
-    ours, theirs = card.default_stream.handle, card.executor.external[77]
+    ours, theirs = stream.handle, card.executor.external[77]
     assert (before, after) == ((ours, "waits for", theirs), (theirs, "waits for", ours))
     assert struct.unpack("@QQid", launch.parameters)[:2] == (0x1000, 0x2000)
     with pytest.raises(ValueError, match="'out' is read-only"):

@@ -13,7 +13,8 @@ from lanewise.core.allocator import AllocatorStats, Pool
 from lanewise.core.layout import checked_shape
 from lanewise.core.locks import fork_safe_lock
 from lanewise.core.memory_options import MemoryOptions
-from lanewise.core.stream import Event, Stream, StreamQueue
+from lanewise.core.outside import SimulatedDriver, stream_number
+from lanewise.core.stream import AdoptedStream, Event, Stream, StreamQueue
 from lanewise.core.thread_state import state
 from lanewise.core.validation import validate_executor
 from lanewise.plugin_api import DeviceDescription, Platform, StreamExecutor, dtypes
@@ -48,6 +49,7 @@ class Device:
         self._runtime: _Runtime | None = None
         self._queues: list[StreamQueue] = []
         self._abandoned: deque[StreamQueue] = deque()
+        self._adopted: weakref.WeakValueDictionary[int, AdoptedStream] | None = None
 
     def __str__(self) -> str:
         return f"{self.platform}:{self.ordinal}"
@@ -102,8 +104,31 @@ class Device:
         weakref.finalize(stream, self._abandoned.append, queue)
         return stream
 
+    def adopt_stream(self, outside: Any) -> Stream:
+        """Return a stream that is another library's: anything with `__cuda_stream__`, or a number.
+
+        The object is kept alive for as long as it is needed. A number's stream is yours to keep.
+        """
+        if isinstance(outside, Stream) and outside.device is self:
+            return outside
+        number = stream_number(outside)
+        if self.simulated and SimulatedDriver.stream_of is not None:
+            return SimulatedDriver.stream_of(number)
+        with self._lock:
+            stream = self._adopted.get(number) if self._adopted else None
+            if stream is None:
+                stream = AdoptedStream(self, StreamQueue(self.executor.external_stream(number)))
+                self._adopted = self._adopted or weakref.WeakValueDictionary()
+                self._adopted[number] = stream
+        if not isinstance(outside, int):
+            stream.owner = outside
+        return stream
+
     def synchronize(self) -> None:
         """Wait for every stream, and raise the first failure that no call has raised yet."""
+        if self._adopted is not None:
+            # Their owners may have destroyed some since.
+            self.executor.synchronize_all()
         with self._lock:
             queues = list(self._queues)
         for queue in queues:

@@ -133,6 +133,13 @@ def started_devices() -> list[Device]:
     return [device for info in infos for device in info.devices if device.has_started]
 
 
+def shared_devices() -> list[Device]:
+    """Return the devices on which other libraries may have work queued."""
+    in_use = {name: _entry(name).platform.devices_in_use() for name in platform_types()}
+    probed = [probe(name) for name, ordinals in in_use.items() if ordinals]
+    return [x for info in probed for x in info.devices if x.ordinal in in_use[info.name]]
+
+
 def _entry(name: str) -> _Entry:
     known = platform_types()
     if name.lower() not in known:

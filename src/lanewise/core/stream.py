@@ -10,6 +10,8 @@ from lanewise.plugin_api.errors import FailedPreconditionError, InvalidArgumentE
 
 if TYPE_CHECKING:
     from lanewise.core.device import Device
+    from lanewise.core.layout import Layout
+    from lanewise.core.tensor import Tensor
 
 
 def _confirmed(has_ended: bool, work: plugin_api.Event | plugin_api.Stream) -> bool:
@@ -74,6 +76,9 @@ class Stream:
     `handle` is the platform's own stream, which `StreamExecutor` methods take.
     """
 
+    allocator: "Callable[[Layout], Tensor] | None" = None
+    """If set, it makes this stream's new tensors, in place of the device's pool."""
+
     def __init__(self, device: "Device", queue: StreamQueue, is_default: bool = False) -> None:
         self.device = device
         self.handle = queue.handle
@@ -93,6 +98,11 @@ class Stream:
 
     def __exit__(self, *exception: object) -> None:
         state.pop()
+
+    def __cuda_stream__(self) -> tuple[int, int]:
+        if self.handle.pointer is None:
+            raise FailedPreconditionError(f"{self!r} is not one that other libraries can use")
+        return 0, self.handle.pointer
 
     def record(self, timing: bool = False) -> Event:
         """Return an event that completes after everything queued so far."""
@@ -141,3 +151,13 @@ class Stream:
             self.handle = self._queue.handle
             self.device.release_queue(queue)
         queue.raise_errors()
+
+
+class AdoptedStream(Stream):
+    """Another library's stream, from `Device.adopt_stream`. `owner` keeps it alive."""
+
+    owner: object = None
+
+    def close(self) -> None:
+        """Wait for queued work. The stream stays open, since it is not ours."""
+        self.synchronize()

@@ -131,8 +131,8 @@ def allocate(layout: Layout, stream: Stream | None = None) -> Tensor:
         stream = None
     elif not nbytes:
         return Tensor(layout, Storage(device, DeviceMemory(None, 0, 0)))
-    elif stream is None:
-        stream = device.current_stream
+    elif (stream := stream or device.current_stream).allocator is not None:
+        return stream.allocator(layout)
     chunk = device.pool.allocate(nbytes, stream)
     if chunk is None:
         _raise_out_of_memory(layout)

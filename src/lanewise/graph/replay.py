@@ -278,7 +278,8 @@ class Replayer(Executable):
         self._lock = fork_safe_lock()
 
     def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
-        if self._may_record:
+        # A stream with its own allocator may be in a capture, which takes no graph launch.
+        if self._may_record and self._device.current_stream.allocator is None:
             alignments = [x.address % _ALIGNMENT for x in inputs]
             with self._lock:
                 if self._recorded is None:

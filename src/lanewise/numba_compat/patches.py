@@ -8,6 +8,7 @@ from numba.cuda.cudadrv import devicearray, nvrtc
 from numba.cuda.cudadrv import driver as numba_driver
 from numba.cuda.memory_management import nrt
 
+from lanewise.core.outside import SimulatedDriver
 from lanewise.numba_compat import require_tested_version
 from lanewise.plugin_api.errors import FailedPreconditionError
 
@@ -27,6 +28,7 @@ def install() -> None:
         )
     _replace_the_driver()
     _replace_the_linker()
+    _share_arrays_and_streams()
 
 
 def _replace_the_driver() -> None:
@@ -51,6 +53,12 @@ def _replace_the_driver() -> None:
     if not config.DISABLE_CUDA:
         numba_driver.driver.is_initialized = False
         numba_driver.driver.initialization_error = None
+
+
+def _share_arrays_and_streams() -> None:
+    from lanewise.numba_compat.driver import memory, streams
+
+    SimulatedDriver.storage_at, SimulatedDriver.stream_of = memory.storage_at, streams.ready
 
 
 def _replace_the_linker() -> None:

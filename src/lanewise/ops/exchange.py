@@ -10,8 +10,9 @@ from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.device_names import host_device
 from lanewise.core.dispatch import Primitive, apply
-from lanewise.core.foreign import LEGACY_DEFAULT_STREAM, ForeignArray
+from lanewise.core.foreign import ForeignArray, read_foreign
 from lanewise.core.layout import Layout, layout_of
+from lanewise.core.outside import LEGACY_DEFAULT_STREAM
 from lanewise.core.platforms import list_devices
 from lanewise.core.storage import BorrowedStorage
 from lanewise.core.stream import Stream
@@ -51,14 +52,15 @@ def borrow(obj: Any, copy: bool | None) -> Tensor | None:
         is_bfloat16 = str(getattr(obj, "dtype", "")).endswith("bfloat16")
         is_on_host = obj.__dlpack_device__()[0] == dlpack.CPU
         return None if is_on_host and not is_bfloat16 else _consume(obj, copy)
-    interface = getattr(obj, "__cuda_array_interface__", None)
-    if interface is None:
+    array = read_foreign(obj, "the argument")
+    if not isinstance(array, ForeignArray):
         return None
-    array = ForeignArray(obj, interface, "the argument")
     device = array.device
     given = array.layout(device)
     layout = layout_of(device, as_dtype(given.dtype), given.shape, given.strides)
-    device.current_stream.handle.wait(device.executor.external_stream(array.stream).record())
+    device.current_stream.wait(device.adopt_stream(array.stream))
+    if (simulated := array.as_tensor()) is not None:
+        return simulated
     return _adopt(layout, array.address, obj, not array.readonly, copy)
 
 

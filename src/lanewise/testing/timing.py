@@ -12,12 +12,15 @@ import numpy as np
 from lanewise.core.device import Device
 from lanewise.core.device_names import device as named_device
 from lanewise.core.dispatch import Attrs, Operation, apply, intercept
+from lanewise.core.foreign import ForeignArray, read_foreign
 from lanewise.core.launch.launcher import LAUNCH
 from lanewise.core.launch.loading import default_device
 from lanewise.core.placement import choose_device
-from lanewise.core.platforms import started_devices
+from lanewise.core.platforms import shared_devices, started_devices
 from lanewise.core.tensor import Tensor
-from lanewise.plugin_api.errors import InvalidArgumentError
+from lanewise.devices.sim.streams import newest_work
+from lanewise.graph.structure import flatten
+from lanewise.plugin_api.errors import Error, InvalidArgumentError
 
 _FEWEST_RUNS, _MOST_RUNS, _BUDGET_SECONDS = 3, 200, 0.5
 
@@ -58,16 +61,46 @@ def benchmark(
 ) -> Timing:
     """Time `fn(*args)` after one call to warm up: `runs` times, or for about half a second.
 
-    Time runs from idle to idle, by events on the device that the work used, or the one given.
+    Time runs from idle to idle, by events on the device that the work used, or the one given. Work
+    that other libraries queue on a card, on any stream, is waited for too.
     """
     if runs is not None and runs < 1:
         raise InvalidArgumentError(f"runs must be 1 or more; got {runs}")
+    queued_before = newest_work()
     with devices_used() as used:
-        fn(*args)
+        result = fn(*args)
+    cards = shared_devices()
+    _wait_for_others(result, cards)
     synchronize()
+    if newest_work() > queued_before and not any(other.simulated for other in used):
+        # numba's work on the simulator passes no interceptor.
+        used += [other for other in started_devices() if other.simulated][:1]
+    used += _cards_of([args, result])
+    del result
     simulators = [other for other in used if other.simulated]
     target = named_device(device or choose_device(simulators or used))
-    return Timing(sample(lambda: fn(*args), target, runs), target, bool(simulators))
+    samples = sample(lambda: _wait_for_others(fn(*args), cards), target, runs)
+    return Timing(samples, target, bool(simulators))
+
+
+def _wait_for_others(result: Any, cards: Sequence[Device]) -> None:
+    for leaf in flatten(result)[0]:
+        # JAX's arrays, whose work may not even be queued yet.
+        if hasattr(leaf, "block_until_ready"):
+            leaf.block_until_ready()
+    for card in cards:
+        card.executor.synchronize_all()
+
+
+def _cards_of(tree: Any) -> list[Device]:
+    others = [leaf for leaf in flatten(tree)[0] if not isinstance(leaf, Tensor)]
+    cards = []
+    for leaf in others:
+        # A tensor that a kernel could not take is no reason to refuse to time a function of it.
+        with contextlib.suppress(Error):
+            if isinstance(array := read_foreign(leaf, "an argument"), ForeignArray):
+                cards.append(array.device)
+    return cards
 
 
 @contextlib.contextmanager
@@ -94,7 +127,7 @@ def sample(call: Callable[[], object], device: Device, runs: int | None) -> tupl
     while len(samples) < (runs or _MOST_RUNS):
         if not runs and len(samples) >= _FEWEST_RUNS and time.perf_counter() > deadline:
             break
-        samples.append(_time_once(call, device))
+        samples.append(time_once(call, device))
     return tuple(samples)
 
 
@@ -106,7 +139,8 @@ def format_seconds(seconds: float) -> str:
     return f"{seconds * 1e9:.3g} ns"
 
 
-def _time_once(call: Callable[[], object], device: Device) -> float:
+def time_once(call: Callable[[], object], device: Device) -> float:
+    """Return the seconds of one call, on devices that are idle."""
     stream = device.current_stream
     start = stream.record(timing=True)
     call()

@@ -54,10 +54,10 @@ class Staging:
             np.copyto(array, result)
 
 
-def foreign_streams(values: Sequence[Any], device: Device) -> list[Any]:
-    """Return the platform's streams for those that the foreign arrays among `values` live on."""
-    handles = {value.stream for value in values if isinstance(value, ForeignArray)}
-    return [device.executor.external_stream(handle) for handle in handles]
+def foreign_streams(values: Sequence[Any], device: Device) -> list[Stream]:
+    """Return the streams that the foreign arrays among `values` live on."""
+    numbers = {value.stream for value in values if isinstance(value, ForeignArray)}
+    return list(map(device.adopt_stream, numbers))
 
 
 def _overlap(first: NDArray[Any], second: NDArray[Any]) -> bool:

@@ -11,6 +11,8 @@ launch's shape, the tensors' layouts and the other arguments' types. For
         ...order the storages on the stream, and count the write to a0...
         executor.launch(handle, config, parameters, (m0, m1, None), stream.handle)
 
+Other libraries' arrays are looked up by what `Reads` gives, their stream included.
+
 Whatever it does not expect, it passes to the next function, and the last one to the checked path.
 The source is built from positions only: nothing that a user wrote is in it.
 """
@@ -20,9 +22,11 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import count
 from typing import Any
 
+from lanewise.core.foreign import ForeignArray, Reads
 from lanewise.core.launch.loading import Function
 from lanewise.core.launch.packing import Address, Field, struct_for
 from lanewise.core.locks import fork_safe_lock
+from lanewise.core.stream import Stream
 from lanewise.core.thread_state import state
 from lanewise.plugin_api import LaunchConfig
 
@@ -76,24 +80,28 @@ class FastPath:
         self,
         shape: tuple[Any, ...],
         args: Sequence[Any],
+        values: Sequence[Any],
         fields: Sequence[Field],
         function: Function,
         config: LaunchConfig,
+        usual_stream: Stream,
     ) -> None:
-        """Remember a launch whose arrays are all tensors with memory, on the function's device."""
+        """Remember a launch on tensors with memory, or on foreign arrays of the `usual_stream`."""
         device = function.loaded.device
-        writer = _Writer(fields, function, self._splits_tuples)
+        writer = _Writer(values, fields, function, self._splits_tuples)
         writer.plan |= {
             "pack": struct_for(fields).pack,
             "device": device,
-            "default_stream": device.default_stream,
+            "default_stream": usual_stream,
             "executor": device.executor,
             "handle": function.handle,
             "config": config,
         }
         source = writer.source(args)
         with self._lock:
-            plans = (self._scopes.get(source) or self._append(source))["plans"]
+            scope = self._scopes.get(source) or self._append(source)
+            scope |= writer.getters
+            plans = scope["plans"]
             if len(plans) >= _MAX_PLANS:
                 plans.clear()
             with contextlib.suppress(TypeError):  # A grid given as a list has no hash.
@@ -125,13 +133,20 @@ class FastPath:
 class _Writer:
     """Writes one function, and collects its key and its plan by the expressions that read them."""
 
-    def __init__(self, fields: Sequence[Field], function: Function, splits_tuples: bool) -> None:
+    def __init__(
+        self,
+        values: Sequence[Any],
+        fields: Sequence[Field],
+        function: Function,
+        splits_tuples: bool,
+    ) -> None:
         self.key: dict[str, Any] = {}
+        self.getters: dict[str, Any] = {}
         self.plan: dict[str, Any] = {}
         self._function = function
         self._splits_tuples = splits_tuples
         arguments = function.compiled.entry.arguments
-        self._leaves: Iterator[Any] = zip(count(), fields, arguments)
+        self._leaves: Iterator[Any] = zip(count(), values, fields, arguments)
         self._unpack: list[str] = []
         self._read: list[str] = []
         self._items: list[str] = []
@@ -143,6 +158,13 @@ class _Writer:
         loaded = self._function.loaded
         if loaded.program.variables:
             self.plan["variables"] = loaded.variables
+        if self.getters:
+            needs_events = "stream is not default_stream" + " or variables" * (
+                "variables" in self.plan
+            )
+            self._track.append(f"if {needs_events}: return miss(shape, *args, stream=given)")
+            self._read.append("given = stream")
+        elif loaded.program.variables:
             self._track += [
                 "for storage in tuple(variables.values()) if variables else ():",
                 "    storage.use(stream, True, True)",
@@ -165,8 +187,10 @@ class _Writer:
                 self.key[f"type({name})"] = type(value)
                 self._add_items(name, value)
                 continue
-            index, field, argument = next(self._leaves)
-            if isinstance(field, Address):
+            index, leaf, field, argument = next(self._leaves)
+            if isinstance(leaf, ForeignArray) and leaf.reads:
+                self._add_foreign(name, index, field, leaf, leaf.reads)
+            elif isinstance(field, Address):
                 self.key[f"{name}.layout"] = value.layout
                 self._add_tensor(name, index, field, argument.writable)
             else:
@@ -178,17 +202,37 @@ class _Writer:
     def _add_tensor(self, name: str, index: int, field: Address, written: bool) -> None:
         storage, memory = f"storage{index}", f"memory{index}"
         self._read.append(f"{storage} = {name}.storage; {memory} = {storage}.memory")
-        if field.before:
-            self._items.append(self._constant(f"before{index}", field.before))
-        self._items.append(f"{memory}.address + {name}.offset")
-        if field.after:
-            self._items.append(self._constant(f"after{index}", field.after))
+        self._add_address(f"{memory}.address + {name}.offset", index, field)
         self._memories.append(memory)
         self._track.append(
             f"if {storage}.stream is not stream: {storage}.order(stream, {written}, True)"
         )
         if written:
             self._track.append(f"{storage}.version += 1")
+
+    def _add_foreign(
+        self, name: str, index: int, field: Address, array: ForeignArray, reads: Reads
+    ) -> None:
+        getter = f"stream_of{type(array).__name__}"
+        self.getters[getter] = array.current_stream()
+        facts = ["type({0})", "{0}.dtype", reads.ordinal, reads.stream]
+        # A bare pointer carries no shape, so one plan serves all contiguous arrays.
+        if reads.is_contiguous and not field.after and array.layout(array.device).is_contiguous:
+            facts.append(reads.is_contiguous)
+        else:
+            facts += ["{0}.shape", reads.strides]
+        for fact in facts:
+            expression = fact.format(name, array.ordinal, getter)
+            self.key[expression] = eval(expression, {name: array.owner, **self.getters})
+        self._add_address(reads.address.format(name), index, field)
+        self._memories.append("None")
+
+    def _add_address(self, address: str, index: int, field: Address) -> None:
+        if field.before:
+            self._items.append(self._constant(f"before{index}", field.before))
+        self._items.append(address)
+        if field.after:
+            self._items.append(self._constant(f"after{index}", field.after))
 
     def _constant(self, name: str, value: Any) -> str:
         self.plan[name] = value

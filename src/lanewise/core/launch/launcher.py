@@ -12,7 +12,7 @@ import numpy as np
 from lanewise.core.device import Device
 from lanewise.core.dims import Dim, substitute
 from lanewise.core.dispatch import Attrs, Primitive, apply
-from lanewise.core.foreign import ForeignArray, make_layout
+from lanewise.core.foreign import ForeignArray, make_layout, read_foreign
 from lanewise.core.launch.arrays import Staging, foreign_streams
 from lanewise.core.launch.fast_path import FastPath, Launch
 from lanewise.core.launch.limits import check_limits, read_config
@@ -68,10 +68,12 @@ class Launcher:
         if isinstance(stream, Stream):
             # Not remembered, which would keep the stream open.
             return functools.partial(self._fast_path.launch, shape, stream=stream)
+        if hasattr(stream, "__cuda_stream__"):
+            return functools.partial(self._launch_on_outside, shape, stream)
         if stream is not None and not (isinstance(stream, int) and stream == 0):
             raise ArgumentTypeError(
-                f"{self.name}: a stream comes from device.stream(), or is None; got {stream!r}. "
-                "The order is [grid, block, stream, shared_bytes]"
+                f"{self.name}: a stream comes from device.stream() or from another library, or is "
+                f"None; got {stream!r}. The order is [grid, block, stream, shared_bytes]"
             )
         launch = MethodType(self._fast_path.launch, shape)
         if len(self._configured) >= _MAX_CONFIGURATIONS:
@@ -80,6 +82,10 @@ class Launcher:
             with contextlib.suppress(TypeError):  # A grid given as a list has no hash.
                 self._configured[configuration] = launch
         return launch
+
+    def _launch_on_outside(self, shape: Any, outside: Any, *args: Any) -> None:
+        stream = self._place(self._values(args), None).adopt_stream(outside)
+        self._fast_path.launch(shape, *args, stream=stream)
 
     def _function(self, device: Device, args: Sequence[Any], values: Sequence[Any]) -> Function:
         """Return the code for these arguments. `values` are their leaves, foreign arrays read."""
@@ -133,18 +139,27 @@ class Launcher:
         if 0 in config.grid:
             return
         check_limits(config, function)
-        _submit(function, config, fields, values, stream or device.current_stream)
-        if _is_repeatable(device, fields, values):
-            self._fast_path.learn(shape, args, fields, function, config)
+        pairs = zip(fields, values, strict=True)
+        arrays = [value for field, value in pairs if isinstance(field, Address)]
+        theirs = foreign_streams(arrays, device)
+        # With nothing of ours to wait for, the library's own stream needs no events.
+        is_all_theirs = len(theirs) == 1 and not function.loaded.variables
+        is_all_theirs = is_all_theirs and all(isinstance(x, ForeignArray) for x in arrays)
+        usual = theirs[0] if is_all_theirs else device.default_stream
+        _submit(
+            function, config, fields, values, stream or state.streams.get(device, usual), theirs
+        )
+        if _is_repeatable(device, fields, arrays) and (is_all_theirs or not theirs):
+            self._fast_path.learn(shape, args, values, fields, function, config, usual)
 
     def _values(self, args: Sequence[Any]) -> list[Any]:
         values = []
         for position, argument in enumerate(args):
             for leaf in self._leaves(argument):
                 is_ours = isinstance(leaf, Tensor | np.ndarray | np.generic | int | float)
-                interface = None if is_ours else getattr(leaf, "__cuda_array_interface__", None)
                 what = f"{self.name}: argument {position + 1}"
-                values.append(ForeignArray(leaf, interface, what) if interface else leaf)
+                array = None if is_ours else read_foreign(leaf, what)
+                values.append(leaf if array is None else array)
         return values
 
     def _leaves(self, argument: Any) -> list[Any]:
@@ -168,7 +183,7 @@ class Launcher:
         if device is None or (device.host_memory and stream is None):
             device = foreign[0].device if foreign else default_device()
         for array in foreign:
-            if device.platform != "cuda" or array.device is not device:
+            if (device.simulated and array.storage is None) or array.device is not device:
                 raise array.misplaced(f"the kernel is to run on {device}")
         return device
 
@@ -220,15 +235,15 @@ def layout_on(device: Device, value: Any) -> Layout | None:
     return None
 
 
-def _is_repeatable(device: Device, fields: Sequence[Field], values: Sequence[Any]) -> bool:
+def _is_repeatable(device: Device, fields: Sequence[Field], arrays: Sequence[Any]) -> bool:
     """Say whether layouts and types alone settle all that was checked, the device included."""
-    for field, value in zip(fields, values, strict=True):
-        if isinstance(field, Address):
-            if not (isinstance(value, Tensor) and value.device is device and value.size):
+    for x in arrays:
+        if isinstance(x, ForeignArray):
+            if x.reads is None:
                 return False
-        elif not field.reusable:
+        elif not (isinstance(x, Tensor) and x.device is device and x.size):
             return False
-    return any(isinstance(field, Address) for field in fields)
+    return bool(arrays) and all(isinstance(field, Address) or field.reusable for field in fields)
 
 
 def _submit(
@@ -237,6 +252,7 @@ def _submit(
     fields: Sequence[Field],
     values: Sequence[Any],
     stream: Stream,
+    theirs: Sequence[Stream],
 ) -> None:
     device, entry = function.loaded.device, function.compiled.entry
     staging = Staging(device, stream)
@@ -257,12 +273,13 @@ def _submit(
     for storage in tuple(function.loaded.variables.values()):
         storage.use(stream, writes=True, by_hand=True)
 
-    outside = foreign_streams(values, device)
-    for other in outside:
-        stream.handle.wait(other.record())
+    pointer = stream.handle.pointer
+    others = [x for x in theirs if x is not stream and (not pointer or x.handle.pointer != pointer)]
+    for other in others:
+        stream.wait(other)
     device.executor.launch(function.handle, config, parameters, memories, stream.handle)
-    for other in outside:
-        other.wait(stream.handle.record())
+    for other in others:
+        other.wait(stream)
     staging.copy_back()
 
 
@@ -274,6 +291,8 @@ def _bring(
         if value.device is device:
             return value
         return move_input(value, device, kernel, what, written).contiguous()
+    if isinstance(value, ForeignArray) and (simulated := value.as_tensor()) is not None:
+        return simulated
     array = value if isinstance(value, ForeignArray) else np.asarray(value)
     if written and (
         array.readonly if isinstance(array, ForeignArray) else not array.flags.writeable

@@ -58,6 +58,11 @@ def span(address: Any, nbytes: int) -> Place:
     return place
 
 
+def storage_at(address: int) -> Storage:
+    """Return the block behind a device array. An empty one has the null address."""
+    return span(address, 0).storage if address else lw.empty(0, device=current_device()).storage
+
+
 @answers("cuMemAlloc")
 def allocate(nbytes: int) -> Any:
     if nbytes <= 0:
