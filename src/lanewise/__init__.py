@@ -162,6 +162,7 @@ if TYPE_CHECKING:
     from lanewise.graph.control import cond, while_loop
     from lanewise.graph.function import Function, function
     from lanewise.graph.settings import set_tracing_implementation
+    from lanewise.pytorch import to_torch
 else:
     # These load at first use, to keep `import lanewise` quick.
     _LAZY_MODULES = {
@@ -176,6 +177,7 @@ else:
         "graph.control": ("cond", "while_loop"),
         "graph.function": ("Function", "function"),
         "graph.settings": ("set_tracing_implementation",),
+        "pytorch": ("to_torch",),
     }
 
     def __dir__() -> list[str]:
@@ -388,6 +390,7 @@ __all__ = [
     "testing",
     "thread_count",
     "tile",
+    "to_torch",
     "tril",
     "triu",
     "trunc",

@@ -7,8 +7,8 @@ from typing import Any, TypeVar, overload
 
 from lanewise.core.decomposition import set_outputs
 from lanewise.core.kernel_context import Context
-from lanewise.core.kernel_table import check_kernel
-from lanewise.core.op import no_gradient
+from lanewise.core.kernel_table import ANY_DEVICE, check_kernel
+from lanewise.core.op import Op, no_gradient
 from lanewise.core.tensor import Tensor
 from lanewise.custom.inference import InferredDef
 from lanewise.custom.naming import FunctionOp, name_of, register
@@ -128,35 +128,57 @@ def custom_op(  # type: ignore[misc]
     def define(function: Callable[..., Any]) -> CustomOp:
         op_name = name_of(function, name, "custom_op")
         check_kernel(op_name, function, target)
-        try:
-            if any(isinstance(items, str) for items in (saved, writes)):
-                raise ArgumentTypeError("saved and writes are lists of names")
-            allowed = None if dtypes is None else tuple(map(as_dtype, dtypes))
-            inputs, attrs, annotated = read_parameters(function, writes, allowed)
-        except Error as error:
-            error.args = (f"{op_name}: {error}",)
-            raise
-        usual = int(not writes) if annotated is None else annotated - len(saved)
-        count = usual if outputs is None else outputs
-        if not isinstance(count, int) or count < bool(saved):
-            raise InvalidArgumentError(
-                f"{op_name}: outputs is a count, and with saved values at least 1; got {count!r}"
-            )
-        results = list(map(ArgDef, [*(f"result {i}" for i in range(count)), *saved]))
-        check_names(op_name, [*inputs, *results, *attrs])
-        definition = InferredDef(
-            op_name,
-            tuple(inputs),
-            tuple(results),
-            {attr.name: attr for attr in attrs},
-            stateful=stateful,
-            doc=inspect.getdoc(function) or "",
-            saved=len(saved),
-            function=function,
-            rule=infer,
-        )
-        op = CustomOp(definition, contiguous)
+        options = (outputs, saved, writes, dtypes, infer, stateful)
+        op = CustomOp(_read_definition(function, op_name, *options), contiguous)
         op.kernel(target, contiguous=contiguous)(op._compute)
         return register(op)
 
     return define if function is None else define(function)
+
+
+def composite_op(function: Callable[..., Any]) -> CustomOp:
+    """Return an op that is a function of other ops, and has their gradients. It takes no name."""
+    name = function.name if isinstance(function, Op) else name_of(function, None, "function")
+    op = CustomOp(_read_definition(function, name, None, (), (), None, None, False), False)
+    op.kernel(ANY_DEVICE)(op._compute)
+    op.decomposition(function)
+    return op
+
+
+def _read_definition(
+    function: Callable[..., Any],
+    name: str,
+    outputs: int | None,
+    saved: Sequence[str],
+    writes: Sequence[str],
+    dtypes: Sequence[Any] | None,
+    infer: Callable[..., Any] | None,
+    stateful: bool,
+) -> InferredDef:
+    try:
+        if any(isinstance(items, str) for items in (saved, writes)):
+            raise ArgumentTypeError("saved and writes are lists of names")
+        allowed = None if dtypes is None else tuple(map(as_dtype, dtypes))
+        inputs, attrs, annotated = read_parameters(function, writes, allowed)
+    except Error as error:
+        error.args = (f"{name}: {error}",)
+        raise
+    usual = int(not writes) if annotated is None else annotated - len(saved)
+    count = usual if outputs is None else outputs
+    if not isinstance(count, int) or count < bool(saved):
+        raise InvalidArgumentError(
+            f"{name}: outputs is a count, and with saved values at least 1; got {count!r}"
+        )
+    results = list(map(ArgDef, [*(f"result {i}" for i in range(count)), *saved]))
+    check_names(name, [*inputs, *results, *attrs])
+    return InferredDef(
+        name,
+        tuple(inputs),
+        tuple(results),
+        {attr.name: attr for attr in attrs},
+        stateful=stateful,
+        doc=inspect.getdoc(function) or "",
+        saved=len(saved),
+        function=function,
+        rule=infer,
+    )
