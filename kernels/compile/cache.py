@@ -2,10 +2,13 @@
 
 import contextlib
 import hashlib
+import inspect
 import os
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from types import CodeType
+from typing import Any
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
@@ -30,6 +33,22 @@ def source_digest(folder: Path) -> str:
     """Hash the code under `folder`, so that editing a compiler retires what it made."""
     files = sorted(path for path in folder.rglob("*") if path.suffix in (".py", ".ll", ".cuh"))
     return digest(path.read_bytes() for path in files)
+
+
+def code_digest(function: Any) -> str:
+    """Hash a Python function's own instructions and constants, wherever in its file it stands."""
+
+    def parts(code: CodeType) -> Iterator[str | bytes]:
+        yield code.co_code
+        yield from code.co_names + code.co_varnames
+        for constant in code.co_consts:
+            if isinstance(constant, CodeType):
+                yield from parts(constant)
+            else:
+                yield repr(sorted(map(repr, constant)) if type(constant) is frozenset else constant)
+
+    code = getattr(inspect.unwrap(function), "__code__", None)
+    return digest(parts(code) if code else ())
 
 
 class DiskCache:

@@ -67,6 +67,11 @@ class Resources:
             limits.shared_bytes_per_multiprocessor // _round_up(shared, 128),
         )
 
+    def occupancy(self, threads: int, dynamic_shared_bytes: int, limits: LaunchLimits) -> float:
+        """Return the share of a multiprocessor's warps that blocks of this shape can fill."""
+        blocks = self.resident_blocks(threads, dynamic_shared_bytes, limits)
+        return blocks * _round_up(threads, WARP_SIZE) / limits.threads_per_multiprocessor
+
 
 @dataclass(frozen=True)
 class Assembly:

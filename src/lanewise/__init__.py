@@ -163,6 +163,7 @@ if TYPE_CHECKING:
     from lanewise.graph.function import Function, function
     from lanewise.graph.settings import set_tracing_implementation
     from lanewise.pytorch import to_torch
+    from lanewise.tuning.tuned import autotune
 else:
     # These load at first use, to keep `import lanewise` quick.
     _LAZY_MODULES = {
@@ -178,6 +179,7 @@ else:
         "graph.function": ("Function", "function"),
         "graph.settings": ("set_tracing_implementation",),
         "pytorch": ("to_torch",),
+        "tuning.tuned": ("autotune",),
     }
 
     def __dir__() -> list[str]:
@@ -230,6 +232,7 @@ __all__ = [
     "atan",
     "atan2",
     "atanh",
+    "autotune",
     "bfloat16",
     "bitwise_and",
     "bitwise_invert",

@@ -269,3 +269,56 @@ def late(factor: float, x): ...
 def test_refusals(sim, function, options, message):
     with pytest.raises(lw.errors.Error, match=message):
         lw.custom_op(function, **options)(lw.ones(1))
+
+
+def first_order_only(slope):
+    """Twice x, with a gradient that a raw kernel computes."""
+
+    @lw.custom_op
+    def twice(x):
+        return scale(x)
+
+    @twice.gradient
+    def _(grad, _, x):
+        dx = lw.empty_like(x)
+        template(x.dtype)[1, x.size](dx, grad, slope, x.size)
+        return dx
+
+    return twice
+
+
+@pytest.mark.parametrize("dtype", ["bfloat16", "float16", "float32"])
+def test_a_narrow_first_order_kernel_is_checked_against_a_reference(gpu, dtype):
+    x, seen = lw.astype(lw.linspace(-3, 3, 50), dtype), []
+
+    def reference(x):
+        seen.append((x.dtype, x.device.platform))
+        return x * 2
+
+    check_gradients(first_order_only(2.0), x, reference=reference)
+    assert set(seen) == {(lw.float64, "cpu")}
+    with pytest.raises(AssertionError, match=r"order 1 \(reverse\) by float input 0 is not"):
+        check_gradients(first_order_only(2.1), x, reference=reference)
+    with pytest.raises(AssertionError, match="float output 0 is not the reference's"):
+        check_gradients(first_order_only(2.0), x, reference=lambda x: x * 2 + 1)
+    with pytest.raises(lw.errors.MissingGradientError, match="scale"):
+        check_gradients(first_order_only(2.0), x, reference=reference, order=2)
+    with pytest.raises(TypeError, match="reference="):
+        check_gradients(first_order_only(2.0), x)
+
+
+def test_a_reference_also_checks_higher_orders_and_both_modes(gpu):
+    x, rows = lw.linspace(0.5, 2, 6, dtype="float32"), lw.asarray([4, 1, 1])
+
+    def cube(x, rows, power=3):
+        return {"y": x[rows] ** power}
+
+    check_gradients(cube, x, rows, reference=cube, order=2, modes=["reverse", "forward"])
+
+    def linear(x, rows):
+        return cube(lw.stop_gradient(x), rows)["y"] + (x - lw.stop_gradient(x))[rows] * slopes
+
+    slopes = 3 * x[rows] ** 2
+    check_gradients(linear, x, rows, reference=cube)
+    with pytest.raises(AssertionError, match="order 2"):
+        check_gradients(linear, x, rows, reference=cube, order=2)

@@ -16,7 +16,7 @@ from lanewise.devices.sim.profiling import advice, tallies
 from lanewise.devices.sim.profiling.advice import Total
 from lanewise.devices.sim.profiling.records import Counts, LaunchProfile, LineProfile
 from lanewise.devices.sim.profiling.tallies import LIBRARY, Counters, Tally
-from lanewise.devices.sim.runtime.state import WARP, Launch
+from lanewise.devices.sim.runtime.state import Launch
 from lanewise.devices.sim.runtime.structs import fields, packer, size_of
 from lanewise.devices.sim.streams import SimStream
 from lanewise.kernels.compile import Resources, assemble
@@ -105,7 +105,7 @@ class Recording:
             self._limits,
         )
         blocks = needs.resident_blocks(threads, dynamic, limits)
-        occupancy = blocks * -(-threads // WARP) * WARP / limits.threads_per_multiprocessor
+        occupancy = needs.occupancy(threads, dynamic, limits)
         few_registers = dataclasses.replace(needs, registers=1)
         if few_registers.resident_blocks(threads, dynamic, limits) > blocks:
             return occupancy, "registers"

@@ -12,12 +12,11 @@ from lanewise.autodiff.derivative import Applied, Derivative, is_inexact, outlin
 from lanewise.autodiff.lookup import derivative_of
 from lanewise.autodiff.windows import Overwrite, Read, flat_outline, window_of
 from lanewise.core.dispatch import Attrs, Operation, Outline, apply, intercept
-from lanewise.core.op import Op
 from lanewise.core.storage import Storage
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
 from lanewise.core.traced import version_of
-from lanewise.graph.callee import Callee
+from lanewise.graph.callee import Callee, written_by
 from lanewise.ops.copying import may_overlap
 from lanewise.plugin_api.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -77,7 +76,7 @@ class Recorder:
         self._entries.clear()
 
     def __call__(self, op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[Tensor]:
-        written = _written(op, inputs, attrs)
+        written = written_by(op, inputs, attrs)
         if written and not self._inner_recorders:
             # The innermost acts for all, so that all see the copies being made.
             with intercept(self):
@@ -235,12 +234,6 @@ class Recorder:
 
 def _recorders() -> list[Recorder]:
     return list(dict.fromkeys(x for x in state.interceptors if isinstance(x, Recorder)))
-
-
-def _written(op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
-    if isinstance(op, Op):
-        return op.resolve([x.layout for x in inputs], attrs).written if op.writes else ()
-    return op.written if isinstance(op, Callee) else attrs.get("written", ())
 
 
 def _require_version(x: Tensor, version: int) -> None:

@@ -9,8 +9,9 @@ import typer
 
 import lanewise as lw
 from lanewise.cli.job import InputFiles, load_job
-from lanewise.cli.output import print_json, print_table, stdout_to_stderr
+from lanewise.cli.output import print_json, stdout_to_stderr
 from lanewise.core.sizes import format_size
+from lanewise.core.tables import print_table
 from lanewise.graph.optimizing import Step
 from lanewise.plugin_api.errors import MissingFileError
 

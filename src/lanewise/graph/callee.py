@@ -5,8 +5,9 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lanewise.core.dims import Dim, substitute
-from lanewise.core.dispatch import Attrs, apply
+from lanewise.core.dispatch import Attrs, Operation, apply
 from lanewise.core.layout import Layout
+from lanewise.core.op import Op
 from lanewise.core.tensor import Tensor
 from lanewise.graph.clients import client_for
 from lanewise.graph.optimizing import optimize
@@ -81,3 +82,10 @@ class Callee:
         with isolated(trace):
             outputs = function(inputs)
         return Callee(trace.finish(outputs), self.settings)
+
+
+def written_by(op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
+    """Return the positions of the inputs that any operation may write."""
+    if isinstance(op, Op):
+        return op.resolve([x.layout for x in inputs], attrs).written if op.writes else ()
+    return op.written if isinstance(op, Callee) else attrs.get("written", ())

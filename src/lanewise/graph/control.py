@@ -95,6 +95,33 @@ def while_loop(
     return _with_tensors(initial, loop.apply("While", run, carried))
 
 
+def deferred(
+    name: str, function: Callable[..., Any], like: Callable[..., Any], args: Any, kwargs: Any
+) -> Any:
+    """Trace a call that is made whenever the graph runs. `like` gives and writes the same."""
+    leaves, structure = flatten((args, kwargs))
+    leaves, tensors = list(map(pinned, leaves)), _tensors_of(leaves)
+
+    def call(called: Callable[..., Any], inputs: Iterable[Tensor]) -> Any:
+        fresh = iter(inputs)
+        args, kwargs = unflatten(
+            structure, [next(fresh) if isinstance(x, Tensor) else x for x in leaves]
+        )
+        return called(*args, **kwargs)
+
+    def run(*inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
+        taken = {x.storage for x in inputs}
+        results = _tensors_of(call(function, inputs))
+        return [x.copy() if x.storage in taken or x.storage.aliased else x for x in results]
+
+    graphs = _Subgraphs(name, tensors)
+    results, shape = flatten(graphs.trace("first", lambda: call(like, tensors)))
+    outputs = iter(graphs.apply("Deferred", run, _tensors_of(results)))
+    # An argument that is returned stays itself, so that later writes reach it.
+    found = [(x, next(outputs) if isinstance(x, Tensor) else x) for x in results]
+    return unflatten(shape, [x if any(x is y for y in tensors) else new for x, new in found])
+
+
 class _Subgraphs:
     """The graphs that one `Control` calls, and the inputs that it needs for them."""
 

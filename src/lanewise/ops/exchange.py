@@ -53,15 +53,18 @@ def borrow(obj: Any, copy: bool | None) -> Tensor | None:
         is_on_host = obj.__dlpack_device__()[0] == dlpack.CPU
         return None if is_on_host and not is_bfloat16 else _consume(obj, copy)
     array = read_foreign(obj, "the argument")
-    if not isinstance(array, ForeignArray):
-        return None
+    return borrow_foreign(array, copy) if isinstance(array, ForeignArray) else None
+
+
+def borrow_foreign(array: ForeignArray, copy: bool | None = None) -> Tensor:
+    """Return a tensor of an array on a card, ordered after its stream."""
     device = array.device
     given = array.layout(device)
     layout = layout_of(device, as_dtype(given.dtype), given.shape, given.strides)
     device.current_stream.wait(device.adopt_stream(array.stream))
     if (simulated := array.as_tensor()) is not None:
         return simulated
-    return _adopt(layout, array.address, obj, not array.readonly, copy)
+    return _adopt(layout, array.address, array.owner, not array.readonly, copy)
 
 
 def _consume(producer: Any, copy: bool | None) -> Tensor:

@@ -1,6 +1,5 @@
 """Names each op for PyTorch, and registers it once."""
 
-import inspect
 import itertools
 import json
 import re
@@ -15,7 +14,7 @@ from lanewise.core.locks import fork_safe_lock
 from lanewise.core.op import Op
 from lanewise.custom.elementwise import ElementwiseOp
 from lanewise.custom.ops import composite_op
-from lanewise.kernels.compile.cache import digest
+from lanewise.kernels.compile.cache import code_digest, digest
 from lanewise.plugin_api.errors import AlreadyExistsError, ArgumentTypeError, InvalidArgumentError
 from lanewise.pytorch.bridge import Bridge
 
@@ -64,15 +63,7 @@ def _made_name(op: Op, device: Device | str | None) -> tuple[str, str]:
     definition = op.definition
     rules = [getattr(definition, member, None) for member in ("function", "rule", "shape")]
     parts = [lanewise.__version__, str(device), json.dumps(definition.to_dict())]
-    parts += [_code_of(rule) for rule in (*rules, op.gradient_function)]
+    parts += [code_digest(rule) for rule in (*rules, op.gradient_function)]
     stem = f"{op.name.replace('.', '_')}_{digest(parts)[:8]}"
     names = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(2)))
     return _NAMESPACE, next(name for name in names if not _is_taken(_NAMESPACE, name))
-
-
-def _code_of(function: Any) -> str:
-    code = getattr(function and inspect.unwrap(function), "__code__", None)
-    if code is None:
-        return ""
-    constants = [x for x in code.co_consts if isinstance(x, int | float | str | tuple)]
-    return repr((code.co_code, code.co_names, code.co_varnames, constants))

@@ -1,4 +1,4 @@
-"""Checks derivatives against finite differences."""
+"""Checks derivatives against finite differences, or against a reference's in float64."""
 
 import functools
 from collections.abc import Callable, Collection, Sequence
@@ -10,8 +10,10 @@ from numpy.typing import NDArray
 import lanewise as lw
 from lanewise.graph.structure import flatten, unflatten
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
+from lanewise.testing.closeness import check_tolerances, difference
 
-Function = Callable[..., list[lw.Tensor]]
+Tensors = list[lw.Tensor]
+Function = Callable[..., Tensors]
 Arrays = list[NDArray[Any]]
 
 _MODES = ("reverse", "forward")
@@ -21,47 +23,64 @@ _PRECISE = (lw.float64, lw.complex128)
 def check_gradients(
     fn: Callable[..., Any],
     *inputs: Any,
-    order: int = 2,
-    modes: Collection[str] = _MODES,
+    reference: Callable[..., Any] | None = None,
+    order: int | None = None,
+    modes: Collection[str] | None = None,
     step: float = 1e-6,
-    rtol: float = 1e-5,
-    atol: float = 1e-7,
+    rtol: float | None = None,
+    atol: float | None = None,
     seed: int = 0,
 ) -> None:
     """Raise `AssertionError` unless the derivatives of `fn(*inputs)` match central differences.
 
     Each float among the inputs, which may be nested, is moved by `step` in a seeded random
     direction. It must be float64 or complex128, and away from any kink. To check an `order` above
-    1, the derivatives in each of the `modes` are themselves checked in each.
+    1, the derivatives in each of the `modes` are themselves checked in each: by default, order 2
+    in both modes.
+
+    With a `reference`, the same function in ops, `fn` may have any float dtype. Its values and
+    derivatives, by default the first in reverse mode, are held to the reference's in float64 on
+    `cpu`, as `assert_close` holds them.
     """
+    __tracebackhide__ = True
+    order = (1 if reference else 2) if order is None else order
+    modes = (_MODES[:1] if reference else _MODES) if modes is None else modes
     if isinstance(modes, str) or not modes or not set(modes) <= set(_MODES):
         raise InvalidArgumentError(f"modes is a list of 'reverse' and 'forward'; got {modes!r}")
     if order < 1:
         raise InvalidArgumentError(f"order must be 1 or more; got {order}")
+    check_tolerances(rtol, atol)
     leaves, structure = flatten(inputs)
     leaves = [lw.asarray(x) if isinstance(x, np.ndarray) else x for x in leaves]
     places = [place for place, leaf in enumerate(leaves) if _is_float(leaf)]
     if not places:
         raise ArgumentTypeError("no input is a tensor of floats, so there is nothing to check")
 
-    def flat(*variables: lw.Tensor) -> list[lw.Tensor]:
+    def flat(function: Callable[..., Any], fixed: Sequence[Any], *variables: lw.Tensor) -> Tensors:
         # Copies, since the function may write to its arguments.
         changed = {place: x.copy() for place, x in zip(places, variables, strict=True)}
-        result = fn(*unflatten(structure, [changed.get(i, x) for i, x in enumerate(leaves)]))
+        result = function(*unflatten(structure, [changed.get(i, x) for i, x in enumerate(fixed)]))
         return [leaf for leaf in flatten(result)[0] if _is_float(leaf)]
 
-    variables = [leaves[place] for place in places]
-    outputs = flat(*variables)
+    checked, variables = functools.partial(flat, fn, leaves), [leaves[place] for place in places]
+    outputs = checked(*variables)
     if not outputs:
         raise ArgumentTypeError(
             "the function returns no tensor of floats, so there is nothing to check"
         )
+    if reference is not None:
+        on_host = [x.to("cpu") if isinstance(x, lw.Tensor) else x for x in leaves]
+        precise = functools.partial(flat, reference, on_host)
+        _Comparer(modes, rtol, atol, seed).check(checked, precise, variables, order, ())
+        return
     for x in (*variables, *outputs):
         if x.dtype not in _PRECISE:
             raise ArgumentTypeError(
-                f"finite differences need float64 or complex128; got {x.dtype}. Convert with astype"
+                f"finite differences need float64 or complex128; got {x.dtype}. Convert with "
+                "astype, or give the same function in ops as reference="
             )
-    _Checker(modes, step, rtol, atol, seed).check(flat, variables, order, ())
+    tolerances = 1e-5 if rtol is None else rtol, 1e-7 if atol is None else atol
+    _Checker(modes, step, *tolerances, seed).check(checked, variables, order, ())
 
 
 def _is_float(leaf: Any) -> bool:
@@ -80,7 +99,7 @@ class _Checker:
     def check(
         self, fn: Function, inputs: Sequence[lw.Tensor], order: int, path: tuple[str, ...]
     ) -> None:
-        seeds, directions = self._random(fn(*inputs)), self._random(inputs)
+        seeds, directions = _random(self._rng, fn(*inputs)), _random(self._rng, inputs)
         grads = _vjp(fn, len(inputs), *inputs, *seeds) if "reverse" in self._modes else None
         for position, direction in enumerate(directions):
             measured = self._difference(fn, inputs, position, direction)
@@ -99,14 +118,6 @@ class _Checker:
             derive, extra = (_vjp, seeds) if mode == "reverse" else (_jvp, directions)
             derived = functools.partial(derive, fn, len(inputs))
             self.check(derived, [*inputs, *extra], order - 1, (mode, *path))
-
-    def _random(self, likes: Sequence[lw.Tensor]) -> list[lw.Tensor]:
-        def draw(like: lw.Tensor) -> lw.Tensor:
-            real, imaginary = self._rng.standard_normal((2, *like.shape))
-            values = real + 1j * imaginary if like.dtype.kind == "c" else real
-            return lw.asarray(np.array(values), device=like.device)
-
-        return list(map(draw, likes))
 
     def _difference(
         self, fn: Function, inputs: Sequence[lw.Tensor], position: int, direction: lw.Tensor
@@ -132,6 +143,59 @@ class _Checker:
                 f"{position} is {np.ravel(found)[worst]} in a random direction, but finite "
                 f"differences give {np.ravel(expected)[worst]}"
             )
+
+
+class _Comparer:
+    """Both functions get the same numbers, so only the checked one's own rounding differs."""
+
+    def __init__(
+        self, modes: Collection[str], rtol: float | None, atol: float | None, seed: int
+    ) -> None:
+        self._modes = modes
+        self._tolerances = rtol, atol
+        self._rng = np.random.default_rng(seed)
+
+    def check(
+        self, fn: Function, reference: Function, inputs: Tensors, order: int, path: tuple[str, ...]
+    ) -> None:
+        __tracebackhide__ = True
+        outputs = fn(*inputs)
+        with lw.device("cpu"):
+            expected = reference(*map(_widened, inputs))
+        if len(outputs) != len(expected):
+            raise AssertionError(
+                f"the function returns {len(outputs)} tensors of floats, and the reference "
+                f"{len(expected)}"
+            )
+        for position, (found, wanted) in enumerate(zip(outputs, expected, strict=True)):
+            if mismatch := difference(found, wanted, *self._tolerances).mismatch:
+                raise AssertionError(
+                    f"{_subject(path, position)} is not the reference's: {mismatch}"
+                )
+        for mode in self._modes if order else ():
+            derive, likes = (_vjp, outputs) if mode == "reverse" else (_jvp, inputs)
+            ours, theirs = (functools.partial(derive, f, len(inputs)) for f in (fn, reference))
+            self.check(ours, theirs, inputs + _random(self._rng, likes), order - 1, (mode, *path))
+
+
+def _subject(path: tuple[str, ...], position: int) -> str:
+    if not path:
+        return f"float output {position}"
+    part = "by float input" if path[0] == "reverse" else "of float output"
+    return f"the derivative of order {len(path)} ({' over '.join(path)}) {part} {position}"
+
+
+def _widened(x: lw.Tensor) -> lw.Tensor:
+    return lw.astype(x.to("cpu"), lw.complex128 if x.dtype.kind == "c" else lw.float64)
+
+
+def _random(rng: np.random.Generator, likes: Sequence[lw.Tensor]) -> Tensors:
+    def draw(like: lw.Tensor) -> lw.Tensor:
+        real, imaginary = rng.standard_normal((2, *like.shape))
+        values = real + 1j * imaginary if like.dtype.kind == "c" else real
+        return lw.asarray(np.array(values).astype(like.dtype), device=like.device)
+
+    return list(map(draw, likes))
 
 
 def _products(tensors: Sequence[lw.Tensor], arrays: Arrays) -> NDArray[Any]:

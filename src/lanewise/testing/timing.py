@@ -66,15 +66,13 @@ def benchmark(
     """
     if runs is not None and runs < 1:
         raise InvalidArgumentError(f"runs must be 1 or more; got {runs}")
-    queued_before = newest_work()
-    with devices_used() as used:
+    with devices_used() as used, simulators_used() as simulated:
         result = fn(*args)
     cards = shared_devices()
     _wait_for_others(result, cards)
     synchronize()
-    if newest_work() > queued_before and not any(other.simulated for other in used):
-        # numba's work on the simulator passes no interceptor.
-        used += [other for other in started_devices() if other.simulated][:1]
+    if not any(other.simulated for other in used):
+        used += simulated
     used += _cards_of([args, result])
     del result
     simulators = [other for other in used if other.simulated]
@@ -118,6 +116,15 @@ def devices_used() -> Iterator[list[Device]]:
 
     with intercept(note):
         yield used
+
+
+@contextlib.contextmanager
+def simulators_used() -> Iterator[list[Device]]:
+    """Collect a simulator if any got work inside the block. numba's passes no interceptor."""
+    queued_before, used = newest_work(), list[Device]()
+    yield used
+    if newest_work() > queued_before:
+        used += [device for device in started_devices() if device.simulated][:1]
 
 
 def sample(call: Callable[[], object], device: Device, runs: int | None) -> tuple[float, ...]:
