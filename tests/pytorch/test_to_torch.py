@@ -257,6 +257,60 @@ def test_no_gradient(place):
         wrapped(lacking)(x).sum().backward()
 
 
+def test_forward_mode_is_refused(place):
+    x = torch.ones(3, device=place)
+    with pytest.raises(lw.errors.MissingGradientError, match="forward mode"):
+        torch.func.jvp(wrapped(ops.cube), (x,), (x,))
+
+
+def counted(replayable, extra=lambda y: y):
+    calls = []
+
+    @lw.custom_op(replayable=replayable, outputs=2, contiguous=False)
+    def stats(x, y, gain: float = 1.0):
+        calls.append("forward")
+        out = lw.empty_like(x)
+        ops.kernel(x.dtype)[1, x.size](out, lw.empty_like(x), x + y, gain, x.size)
+        return extra(out), y
+
+    @stats.gradient
+    def _(grads, _, x, y, *, gain):
+        calls.append("backward")
+        return grads[0] * y, grads[1]
+
+    return wrapped(stats), calls
+
+
+@pytest.mark.parametrize("replayable", [True, False])
+def test_a_replayable_op_is_repeated_without_its_python(place, replayable):
+    op, calls = counted(replayable)
+
+    def check(gain, view):
+        x, y = (view(each) for each in leaves(place, 40, 40))
+        with lw.sim.checks("all"):
+            cubes, same = op(x, y, gain)
+            close((cubes, same), (gain * (x + y) ** 3, y))
+            close(torch.autograd.grad((cubes, same), (x, y), (x + 1, y + 1)), ((x + 1) * y, y + 1))
+
+    cases = [(1.0, lambda x: x[:8]), (2.0, lambda x: x[:8]), (1.0, lambda x: x[1:9])]
+    cases += [(1.0, lambda x: x[:16:2]), (1.0, lambda x: x[:32])]
+    for case in cases:
+        check(*case)
+    calls.clear()
+    for case in cases:
+        check(*case)
+    assert calls == ([] if replayable else ["forward", "backward"] * len(cases))
+
+
+def test_work_that_is_no_launch_or_a_tensor_from_outside_is_not_repeated(gpu):
+    place, outside = "cpu" if gpu.simulated else "cuda", [lw.ones(4)]
+    for extra in (lambda y: y * 2, lambda y: y + outside[0]):
+        op, x = counted(True, extra)[0], torch.ones(4, dtype=torch.float64, device=place)
+        for level in (1, 5):
+            outside[0] = lw.full(4, float(level))
+            assert op(x, x + 0)[0].tolist() == extra(lw.full(4, 8.0)).tolist()
+
+
 def test_random_draws_are_not_merged(place):
     @lw.custom_op(target="DEFAULT", stateful=True)
     def noise(x):

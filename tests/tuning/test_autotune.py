@@ -112,6 +112,17 @@ def test_a_configuration_with_another_result_is_an_error(gpu):
     assert summing(source=wrong, scratch=["y"])[0].tune(y, x).trials
 
 
+def test_results_that_are_only_rounding_noise_agree(gpu):
+    @lw.autotune({"order": [1, -1]}, quiet=True)
+    def residual(x, order):
+        a, b, c = lw.unstack(x[::order])
+        return a + b + c
+
+    x = np.random.default_rng(0).normal(size=(3, 50)).astype(np.float32)
+    x[2] = -x[0] - x[1]
+    assert np.abs(residual(lw.asarray(x)).numpy()).max() < 1e-6
+
+
 def test_a_reference_decides(gpu):
     def reference(y, x):
         y += lw.sum(x, axis=1)

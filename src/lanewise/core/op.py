@@ -102,8 +102,9 @@ class Op:
         own. `constraints` limit type attributes to a dtype or a list of them. The inputs and
         outputs named in `host_memory` are on `cpu`. With `contiguous`, the kernel gets copies of
         strided inputs, and what it writes to them is copied back. A `replayable` kernel only
-        allocates, launches and calls ops, in a way that layouts and alignments decide, so a graph
-        may repeat its launches without calling it. The highest priority wins.
+        allocates, launches and calls ops, in a way that layouts and alignments decide, and so does
+        the op's gradient; their launches may then be repeated without calling them. The highest
+        priority wins.
         """
 
         def register(implementation: _Decorated) -> _Decorated:

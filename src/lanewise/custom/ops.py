@@ -116,6 +116,7 @@ def custom_op(  # type: ignore[misc]
     infer: Callable[..., Any] | None = None,
     contiguous: bool = True,
     stateful: bool = False,
+    replayable: bool = False,
 ) -> Any:
     """Make an op, and its kernel for `target`, of a function that allocates and launches.
 
@@ -123,6 +124,7 @@ def custom_op(  # type: ignore[misc]
     values that are `saved` for the gradient. It may change only the inputs named in `writes`.
     `dtypes` limits the first input's. For each new signature it is first run on tensors with no
     elements, for the outputs' dtypes and shapes, unless `infer` gives those from `TensorSpec`s.
+    `replayable` is as for `Op.kernel`.
     """
 
     def define(function: Callable[..., Any]) -> CustomOp:
@@ -130,7 +132,7 @@ def custom_op(  # type: ignore[misc]
         check_kernel(op_name, function, target)
         options = (outputs, saved, writes, dtypes, infer, stateful)
         op = CustomOp(_read_definition(function, op_name, *options), contiguous)
-        op.kernel(target, contiguous=contiguous)(op._compute)
+        op.kernel(target, contiguous=contiguous, replayable=replayable)(op._compute)
         return register(op)
 
     return define if function is None else define(function)

@@ -4,15 +4,13 @@ Intermediate values keep their memory from run to run. Inputs and outputs do not
 that touch them get new addresses. Nodes that do more than launch run in between, as usual.
 """
 
-import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from lanewise.core.device import Device
-from lanewise.core.dispatch import Attrs, Operation, intercept
-from lanewise.core.launch.launcher import LAUNCH, Prepared, prepare
-from lanewise.core.launch.packing import Address, pack
+from lanewise.core.dispatch import intercept
+from lanewise.core.launch.launcher import LAUNCH
 from lanewise.core.layout import Layout
 from lanewise.core.locks import fork_safe_lock
 from lanewise.core.op import Op
@@ -21,57 +19,16 @@ from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor, allocate
 from lanewise.core.thread_state import state
 from lanewise.graph.interpreter import Interpreter, Runner, runner
+from lanewise.graph.launch_records import ALIGNMENT, Launch, Place, Watcher, is_empty
 from lanewise.graph.nodes import CONSTANT, RoutineOp
-from lanewise.ops.creation import CREATE
-from lanewise.plugin_api import Executable, Graph, Node, RecordedLaunch, Recording, Value
-
-# Kernels are chosen by an address's remainder of this.
-_ALIGNMENT = 16
-_write_address = struct.Struct("<Q").pack_into
-
-
-class _Place(NamedTuple):
-    """A tensor that lies `shift` bytes from a variable's element zero, or else is `fixed`."""
-
-    variable: int
-    shift: int
-    layout: Layout
-    fixed: Tensor | None = None
-
-    def tensor(self, variables: Sequence[Any]) -> Tensor:
-        if self.fixed is not None:
-            return self.fixed
-        base: Tensor = variables[self.variable]
-        if self.layout is base.layout and not self.shift:
-            return base
-        base.storage.mark_aliased()
-        return Tensor(
-            self.layout, base.storage, base.offset + self.shift if self.layout.size else 0
-        )
-
-
-@dataclass
-class _Launch:
-    """`patches` has, for each argument in a variable: index, byte offset, variable and shift."""
-
-    recorded: RecordedLaunch
-    patches: list[tuple[int, int, int, int]]
-
-    def bound(self, variables: Sequence[Tensor]) -> RecordedLaunch:
-        function, config, parameters, memories = self.recorded
-        packed, blocks = bytearray(parameters), list(memories)
-        for argument, offset, variable, shift in self.patches:
-            tensor = variables[variable]
-            blocks[argument] = memory = tensor.storage.memory
-            _write_address(packed, offset, memory.address + tensor.offset + shift)
-        return RecordedLaunch(function, config, bytes(packed), blocks)
+from lanewise.plugin_api import Executable, Graph, Node, Recording, Value
 
 
 @dataclass
 class _Batch:
     """Consecutive launches. `users` has, by variable, the launches that touch it."""
 
-    launches: list[_Launch] = field(default_factory=list)
+    launches: list[Launch] = field(default_factory=list)
     allocations: list[tuple[int, Layout]] = field(default_factory=list)
     users: dict[int, set[int]] = field(default_factory=dict)
     written: set[int] = field(default_factory=set)
@@ -108,54 +65,13 @@ class _Live(NamedTuple):
     """A node that runs as usual. Its outputs are variables."""
 
     compute: Runner
-    inputs: list[_Place]
+    inputs: list[Place]
     outputs: range
 
     def run(self, variables: list[Any], stream: Stream) -> None:
         results = self.compute([place.tensor(variables) for place in self.inputs], ())
         for variable, tensor in zip(self.outputs, results, strict=True):
             variables[variable] = tensor
-
-
-class _Watcher:
-    """An interceptor that notes launches, and whether nothing else happened on the device."""
-
-    def __init__(self, device: Device) -> None:
-        self.launches: list[Prepared] = []
-        self.is_complete = True
-        self._device = device
-
-    def __call__(self, op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[Tensor]:
-        if isinstance(op, Op):
-            kernel = op.resolve([x.layout for x in inputs], attrs).kernel
-            if kernel and kernel.replayable:
-                with intercept(self):
-                    return op.execute(inputs, attrs)
-        elif getattr(op, "is_view", False):
-            # Reshape may copy.
-            with intercept(self):
-                return op.execute(inputs, attrs)
-        outputs = op.execute(inputs, attrs)
-        if op is LAUNCH:
-            self._note(inputs, attrs)
-        elif not _is_empty(op, attrs):
-            self.is_complete = False
-        return outputs
-
-    def _note(self, inputs: Sequence[Tensor], attrs: Attrs) -> None:
-        launch = prepare(inputs, attrs)
-        loaded = launch.function.loaded
-        pairs = zip(launch.fields, launch.values, strict=True)
-        arrays = [value for kind, value in pairs if isinstance(kind, Address)]
-        if (
-            loaded.device is not self._device
-            or launch.config.cooperative
-            or attrs["stream"] is not None
-            or not all(isinstance(x, Tensor) and x.device is self._device for x in arrays)
-        ):
-            self.is_complete = False
-        elif 0 not in launch.config.grid:
-            self.launches.append(launch)
 
 
 class _Recorder:
@@ -174,7 +90,7 @@ class _Recorder:
         for node in graph.nodes:
             if node.is_opaque and node.op is not LAUNCH:
                 self._escaping.update(value.base for value in node.inputs)
-            elif _is_empty(node.op, node.attrs):
+            elif is_empty(node.op, node.attrs):
                 # Else the simulator's `init` check would take the last run's numbers as set.
                 self._escaping.update(node.outputs)
         for node in graph.nodes:
@@ -183,14 +99,14 @@ class _Recorder:
         self.outputs = list(map(self._place, graph.outputs))
         self._tensors.clear()
 
-    def _place(self, value: Value) -> _Place:
+    def _place(self, value: Value) -> Place:
         if value.base in self._variables:
-            return _Place(self._variables[value.base], value.offset, value.layout)
-        return _Place(0, 0, value.layout, self._tensors[value])
+            return Place(self._variables[value.base], value.offset, value.layout)
+        return Place(0, 0, value.layout, self._tensors[value])
 
     def _run(self, node: Node) -> None:
         compute, inputs = runner(node), [self._tensors[value] for value in node.inputs]
-        watcher = _Watcher(self._device)
+        watcher = Watcher(self._device)
         if node.is_free or not self._may_record(node):
             outputs, watcher.is_complete = compute(inputs, ()), False
         elif node.op is LAUNCH:
@@ -227,15 +143,15 @@ class _Recorder:
         if isinstance(op, Op):
             kernel = op.resolve([value.layout for value in node.inputs], node.attrs).kernel
             return bool(kernel and kernel.replayable)
-        is_empty = _is_empty(op, node.attrs)
-        return op is LAUNCH or is_empty or (isinstance(op, RoutineOp) and op.routine.replayable)
+        is_routine = isinstance(op, RoutineOp) and op.routine.replayable
+        return op is LAUNCH or is_routine or is_empty(op, node.attrs)
 
     def _add_variable(self, value: Value) -> int:
         self._variables[value] = self.variable_count
         self.variable_count += 1
         return self._variables[value]
 
-    def _add_launches(self, node: Node, watcher: _Watcher) -> None:
+    def _add_launches(self, node: Node, watcher: Watcher) -> None:
         if not (self.steps and isinstance(batch := self.steps[-1], _Batch)):
             self.steps.append(batch := _Batch())
         for value in node.outputs:
@@ -243,24 +159,17 @@ class _Recorder:
                 batch.allocations.append((self._add_variable(value), value.layout))
         bases = [x.base for x in (*node.inputs, *node.outputs) if x.base in self._variables]
         owners = {id(self._tensors[base].storage): base for base in bases}
-        for function, config, fields, values in watcher.launches:
-            entry, named = function.compiled.entry, function.loaded.variables
+        places = {
+            key: (self._variables[base], self._tensors[base].offset) for key, base in owners.items()
+        }
+        for prepared in watcher.launches:
+            launch, named = Launch.of(prepared, places), prepared.function.loaded.variables
             batch.module_variables[id(named)] = named
-            memories: list[Any] = [None] * len(values)
-            patches = []
-            for index, (kind, x) in enumerate(zip(fields, values, strict=True)):
-                if not isinstance(kind, Address) or not x.size:
-                    continue
-                memories[index] = x.memory
-                if (base := owners.get(id(x.storage))) is None:
-                    self.workspace[id(x.storage)] = x.storage
-                    continue
-                variable, shift = self._variables[base], x.offset - self._tensors[base].offset
-                patches.append((index, kind.offset + len(kind.before), variable, shift))
+            self.workspace |= {id(storage): storage for storage in launch.fixed}
+            for _, _, variable, _ in launch.patches:
                 batch.users.setdefault(variable, set()).add(len(batch.launches))
-                batch.written |= {variable} if entry.arguments[index].writable else set()
-            recorded = RecordedLaunch(function.handle, config, pack(fields, values), memories)
-            batch.launches.append(_Launch(recorded, patches))
+            batch.written |= launch.written
+            batch.launches.append(launch)
 
 
 class Replayer(Executable):
@@ -280,7 +189,7 @@ class Replayer(Executable):
     def run(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
         # A stream with its own allocator may be in a capture, which takes no graph launch.
         if self._may_record and self._device.current_stream.allocator is None:
-            alignments = [x.address % _ALIGNMENT for x in inputs]
+            alignments = [x.address % ALIGNMENT for x in inputs]
             with self._lock:
                 if self._recorded is None:
                     return self._record(inputs, alignments)
@@ -316,7 +225,3 @@ def _intermediate_bytes(graph: Graph) -> int:
     nodes = [node for node in graph.nodes if not node.is_view]
     made = sum(x.nbytes for node in nodes for x in node.outputs if x not in returned)
     return made - sum(x.nbytes for node in nodes for x in node.reuses if x)
-
-
-def _is_empty(op: Operation, attrs: Attrs) -> bool:
-    return op is CREATE and attrs["value"] is None

@@ -1,21 +1,27 @@
 """One op as three of PyTorch's: the one that users call, its forward pass, and its gradients."""
 
+import functools
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import torch
+from torch.autograd import forward_ad
 
 from lanewise.core.device import Device
 from lanewise.core.dispatch import apply
 from lanewise.core.foreign import dtype_from_torch
 from lanewise.core.op import Op
 from lanewise.core.tensor import Tensor
+from lanewise.core.thread_state import state
 from lanewise.plugin_api.errors import MissingGradientError
 from lanewise.pytorch import derivatives, memory
 from lanewise.pytorch.derivatives import Recipe
+from lanewise.pytorch.repeating import Repeater, Work, forbid_repeats
 from lanewise.pytorch.schema import Schema, outputs_of
 from lanewise.pytorch.shapes import fake_outputs
+
+_PLAIN = (torch.Tensor, torch.nn.Parameter)
 
 
 class Bridge:
@@ -53,17 +59,37 @@ class Bridge:
         if op.definition.outputs and not op.writes:
             self._forward.register_autograd(self._derive, setup_context=self._keep)
 
+        def forward(ctx: Any, *arguments: Any) -> Any:
+            result = self._run(*arguments)
+            self._keep(ctx, arguments, result)
+            return result
+
+        members = {"forward": staticmethod(forward), "backward": staticmethod(self._derive)}
+        self._direct: Any = type(name, (torch.autograd.Function,), members)
+        lists = [x for x in op.definition.inputs if x.is_list and not x.is_optional]
+        self._may_go_direct = not (lists or schema.has_output_list or op.writes)
+        self._repeater = Repeater()
+
     def _call(self, *args: Any, **kwargs: Any) -> Any:
         schema, definition = self._schema, self._op.definition
         given = dict(zip(schema.names, args, strict=False), **kwargs)
         arguments = [given.get(argument.name) for argument in definition.inputs]
-        is_tracked = self._op.writes and torch.is_grad_enabled()
-        if is_tracked and any(x.requires_grad for x in schema.flatten(arguments)[0]):
+        tensors, attrs = schema.flatten(arguments)[0], schema.encode(given)
+        is_tracked = torch.is_grad_enabled() and any(x.requires_grad for x in tensors)
+        if is_tracked and self._op.writes:
             raise MissingGradientError(
                 f"{definition.name} writes in place, so it has no gradient; call it under "
                 "torch.no_grad(), or make it return the result"
             )
-        result = self._forward(*arguments, schema.encode(given))
+        # PyTorch would drop the tangents without a word.
+        if forward_ad._current_level >= 0 and any(
+            forward_ad.unpack_dual(x).tangent is not None for x in tensors
+        ):
+            raise MissingGradientError(f"{definition.name} has no forward mode in PyTorch")
+        if self._may_go_direct and _is_eager(tensors):
+            result = (self._direct.apply if is_tracked else self._run)(*arguments, attrs)
+        else:
+            result = self._forward(*arguments, attrs)
         if not definition.saved:
             return result
         return schema.as_result(outputs_of(result)[: -definition.saved])
@@ -75,16 +101,25 @@ class Bridge:
     def _run(self, *arguments: Any) -> Any:
         op, schema = self._op, self._schema
         tensors, lengths = schema.flatten(arguments[:-1])
-        attrs = self._attrs(arguments[-1], lengths, tensors)
+        text = arguments[-1]
         written: list[int] = []
         if op.writes:
             takes = zip(op.definition.inputs, lengths, strict=True)
             refs = [argument.is_ref for argument, length in takes for _ in range(length)]
             written += itertools.compress(itertools.count(), refs)
-        device = memory.device_for(tensors, self._device, op.name)
-        return schema.as_result(
-            memory.run(lambda xs: apply(op, xs, attrs), tensors, written, device)
-        )
+
+        def work(inputs: list[Tensor]) -> Sequence[Tensor]:
+            return apply(op, inputs, self._attrs(text, lengths, tensors))
+
+        return schema.as_result(self._work((text, lengths), work, tensors, written))
+
+    def _work(
+        self, name: Hashable, work: Work, tensors: Sequence[Any], written: list[int]
+    ) -> list[Any]:
+        device = memory.device_for(tensors, self._device, self._op.name)
+        if not (written or device.host_memory or state.interceptors):
+            work = functools.partial(self._repeater.run, name, work)
+        return memory.run(work, tensors, written, device)
 
     def _fake(self, *arguments: Any) -> Any:
         tensors, lengths = self._schema.flatten(arguments[:-1])
@@ -133,17 +168,36 @@ class Bridge:
         if not (seeded and needed):
             return [None] * len(flags)
         text = derivatives.to_text(recipe._replace(steps=(*recipe.steps, (seeded, needed))))
-        found = iter(self._backward(tensors + [grads[i] for i in seeded], attrs, text))
+        tensors = tensors + [grads[i] for i in seeded]
+        is_direct = not torch.is_grad_enabled() and _is_eager(tensors)
+        found = iter((self._run_gradients if is_direct else self._backward)(tensors, attrs, text))
         return [next(found) if flag else None for flag in flags]
 
     def _run_gradients(self, tensors: Sequence[Any], text: str, recipe_text: str) -> list[Any]:
         op, recipe = self._op, derivatives.from_text(recipe_text)
-        attrs = self._attrs(text, recipe.lengths, tensors)
 
         def work(inputs: list[Tensor]) -> list[Tensor]:
+            attrs = self._attrs(text, recipe.lengths, tensors)
+            kernel = op.resolve([x.layout for x in inputs[: sum(recipe.lengths)]], attrs).kernel
+            if not (kernel and kernel.replayable):
+                forbid_repeats()
             return derivatives.gradients(op, attrs, recipe, inputs)
 
-        return memory.run(work, tensors, (), memory.device_for(tensors, self._device, op.name))
+        return self._work((text, recipe_text), work, tensors, [])
+
+
+def _is_eager(tensors: Sequence[Any]) -> bool:
+    """Say whether PyTorch's dispatcher, which is slow, can be skipped unnoticed."""
+    return not (
+        torch._C._len_torch_dispatch_stack()
+        or torch._C._are_functorch_transforms_active()
+        or torch._C._get_tracing_state()
+        or torch.compiler.is_compiling()
+    ) and all(
+        type(x) in _PLAIN
+        and not (x.is_meta or x.is_conj() or x.is_neg() or torch._is_functional_tensor(x))
+        for x in tensors
+    )
 
 
 def _fake_gradients(tensors: Sequence[Any], attrs: str, recipe: str) -> list[Any]:

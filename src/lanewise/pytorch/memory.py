@@ -2,7 +2,7 @@
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,15 +16,12 @@ from lanewise.core.layout import Layout, layout_of
 from lanewise.core.outside import LEGACY_DEFAULT_STREAM
 from lanewise.core.storage import Storage
 from lanewise.core.stream import Stream, StreamQueue
-from lanewise.core.tensor import Tensor
+from lanewise.core.tensor import Tensor, allocate
+from lanewise.graph.launch_records import ALIGNMENT
 from lanewise.plugin_api import DeviceMemory
 from lanewise.plugin_api.errors import NotFoundError, PlacementError
+from lanewise.pytorch.repeating import Work, allocations
 from lanewise.pytorch.schema import dtype_to_torch
-
-Work = Callable[[list[Tensor]], Sequence[Tensor]]
-
-# The widest load. A copy keeps its view's remainder of this, and so faults where a card would.
-_ALIGNMENT = 16
 
 
 def device_for(tensors: Sequence[Any], for_cpu: Device | str | None, name: str) -> Device:
@@ -70,14 +67,28 @@ def _stream(device: Device, number: int) -> Stream:
     stream = Stream(device, StreamQueue(device.executor.external_stream(number)))
     place = torch.device("cuda", device.ordinal)
 
-    def allocate(layout: Layout) -> Tensor:
+    def allocator(layout: Layout) -> Tensor:
         owner = torch.empty(layout.shape, dtype=dtype_to_torch(layout.dtype), device=place)
         storage = _TorchStorage(layout, owner, stream)
         storage.unclaimed = owner
-        return Tensor(layout, storage)
+        return _noted(Tensor(layout, storage))
 
-    stream.allocator = allocate
+    stream.allocator = allocator
     return stream
+
+
+@functools.cache
+def _stream_for_copies(device: Device) -> Stream:
+    """As on a card, the work goes to a stream that is not the default one."""
+    stream = device.stream()
+    stream.allocator = lambda layout: _noted(allocate(layout, device.default_stream))
+    return stream
+
+
+def _noted(x: Tensor) -> Tensor:
+    if allocations.made is not None:
+        allocations.made[x.storage] = x.layout
+    return x
 
 
 def _run_on_card(work: Work, tensors: Sequence[Any], device: Device) -> list[Any]:
@@ -92,9 +103,9 @@ def _claim(x: Tensor, stream: Stream, beside: Any) -> Any:
     dtype = dtype_to_torch(x.dtype)
     if not x.size:
         return beside.new_empty(x.shape, dtype=dtype)
-    storage: Any = x.to(stream.device).storage
+    storage: Any = x.storage
     owner = getattr(storage, "unclaimed", None)
-    is_whole = x.storage is storage and x.is_contiguous and x.nbytes == storage.memory.nbytes
+    is_whole = x.is_contiguous and x.nbytes == storage.memory.nbytes
     if owner is None or not is_whole or owner.dtype != dtype:
         return _claim(x.to(stream.device).copy(), stream, beside)
     # The op may have written it on a stream of its own.
@@ -144,7 +155,7 @@ def _run_on_copies(
         sharers[x.untyped_storage().data_ptr() if x.numel() else -1 - position].append(position)
     inputs, changed = dict[int, Tensor](), []
     for positions in sharers.values():
-        low = min(starts[i] for i in positions) // _ALIGNMENT * _ALIGNMENT
+        low = min(starts[i] for i in positions) // ALIGNMENT * ALIGNMENT
         high = max(starts[i] + layouts[i].extent()[1] for i in positions)
         memory = torch.empty(0, dtype=torch.uint8, device="cpu")
         data = memory.set_(tensors[positions[0]].untyped_storage()).numpy()[low:high]
@@ -153,7 +164,8 @@ def _run_on_copies(
         for i in positions:
             inputs[i] = Tensor(layouts[i], copy.storage, starts[i] - low if layouts[i].size else 0)
         changed += [(copy, data, i) for i in positions if i in written]
-    results = list(map(_copied, work([inputs[i] for i in range(len(tensors))])))
+    with _stream_for_copies(device):
+        results = list(map(_copied, work([inputs[i] for i in range(len(tensors))])))
     for copy, data, i in changed:
         fresh, view = np.empty_like(data), inputs[i]
         download(copy, fresh)

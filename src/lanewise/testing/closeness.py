@@ -7,7 +7,9 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.core.foreign import ForeignArray, read_foreign
 from lanewise.core.tensor import Tensor
+from lanewise.ops.exchange import borrow_foreign
 from lanewise.plugin_api import dtypes
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
 
@@ -40,8 +42,13 @@ def assert_close(
         raise AssertionError(mismatch)
 
 
-def difference(actual: Any, expected: Any, rtol: float | None, atol: float | None) -> Difference:
-    """Compare as `assert_close` does, in pieces, so that large arrays need little more memory."""
+def difference(
+    actual: Any, expected: Any, rtol: float | None, atol: float | None, floor: float = 0
+) -> Difference:
+    """Compare as `assert_close` does, in pieces, so that large arrays need little more memory.
+
+    The default `atol` is at least `floor`.
+    """
     check_tolerances(rtol, atol)
     got, wanted = as_array(actual), as_array(expected)
     if got.shape != wanted.shape:
@@ -51,7 +58,7 @@ def difference(actual: Any, expected: Any, rtol: float | None, atol: float | Non
     if rtol is None:
         rtol = max(_default_rtol(got.dtype), _default_rtol(wanted.dtype))
     if atol is None:
-        atol = rtol and max(rtol * _scale(wanted), _resolution(got.dtype))
+        atol = rtol and max(rtol * typical_magnitude(wanted), _resolution(got.dtype), floor)
     largest, count, first = 0.0, 0, None
     for piece in pieces:
         error = _error(got[piece], wanted[piece])
@@ -79,6 +86,8 @@ def check_tolerances(rtol: float | None, atol: float | None) -> None:
 
 def as_array(value: Any) -> NDArray[Any]:
     """Return a tensor's, an array's or a list's numbers on the host."""
+    if not isinstance(value, Tensor) and (other := read_foreign(value, "an argument")) is not None:
+        value = borrow_foreign(other) if isinstance(other, ForeignArray) else other
     array = value.numpy() if isinstance(value, Tensor) else np.asarray(value)
     try:
         return array.astype(dtypes.as_dtype(array.dtype), copy=False)
@@ -114,8 +123,8 @@ def _magnitude(values: NDArray[Any]) -> NDArray[Any]:
     return np.where(np.isfinite(magnitude), magnitude, 0)
 
 
-def _scale(values: NDArray[Any]) -> float:
-    """Return a typical magnitude. A mean would let one outlier hide the other elements' errors."""
+def typical_magnitude(values: NDArray[Any]) -> float:
+    """Return a vector's median nonzero magnitude. With a mean, one outlier would hide errors."""
     if values.size > _CHUNK:
         values = values[np.random.default_rng(0).integers(values.size, size=_CHUNK)]
     magnitudes = _magnitude(values)

@@ -1,6 +1,6 @@
 """Keeps what trial runs overwrite, and puts it back."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
@@ -10,25 +10,21 @@ from lanewise.core.foreign import ForeignArray, read_foreign
 from lanewise.core.layout import layout_of
 from lanewise.core.storage import Storage
 from lanewise.core.tensor import Tensor, allocate
+from lanewise.graph.structure import flatten, paths
 from lanewise.ops.exchange import borrow_foreign
 from lanewise.plugin_api.dtypes import as_dtype
 
 _BYTE = as_dtype("uint8")
 
 
-def as_target(value: Any) -> Tensor | NDArray[Any] | None:
-    """Return a tensor or a NumPy array over the memory of any library's array; else None."""
-    if isinstance(value, Tensor | np.ndarray):
-        return value
-    array = read_foreign(value, "an argument")
-    return borrow_foreign(array) if isinstance(array, ForeignArray) else array
-
-
-def values_of(target: Tensor | NDArray[Any]) -> NDArray[Any]:
-    """Return a copy on the host."""
-    if isinstance(target, Tensor) and not target.device.host_memory:
-        return target.numpy()
-    return np.array(target.host_view() if isinstance(target, Tensor) else target)
+def arrays_in(tree: Any, name: str) -> Iterator[tuple[str, Tensor | NDArray[Any]]]:
+    """Name any library's arrays in a tree, each as a tensor or a NumPy array over its memory."""
+    leaves, structure = flatten(tree)
+    for path, leaf in zip(paths(structure, name), leaves, strict=True):
+        if isinstance(leaf, Tensor | np.ndarray):
+            yield path, leaf
+        elif (array := read_foreign(leaf, path)) is not None:
+            yield path, borrow_foreign(array) if isinstance(array, ForeignArray) else array
 
 
 class _KeptArray:

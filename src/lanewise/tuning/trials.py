@@ -8,8 +8,6 @@ import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-from numpy.typing import NDArray
 from rich.console import Console
 from rich.progress import Progress
 
@@ -22,20 +20,17 @@ from lanewise.core.platforms import shared_devices
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
 from lanewise.devices.sim import options
-from lanewise.graph.structure import flatten, paths
 from lanewise.graph.trace import isolated
 from lanewise.kernels.compile.cache import DiskCache, digest
 from lanewise.plugin_api.errors import CompileError, FailedPreconditionError, LaunchError
 from lanewise.testing import timing
-from lanewise.testing.closeness import difference
-from lanewise.tuning.journal import Journal, as_target, values_of
+from lanewise.tuning.journal import Journal, arrays_in
+from lanewise.tuning.outcomes import Outcome
 from lanewise.tuning.report import Config, Trial, Tuning, spelled
 from lanewise.tuning.watching import Watcher
 
 _FEWEST_ROUNDS, _MOST_ROUNDS, _SECONDS_EACH = 3, 50, 0.2
 _winners = DiskCache("tuning")
-
-Outcome = dict[str, NDArray[Any]]
 
 
 class Job(NamedTuple):
@@ -77,7 +72,7 @@ class _Session:
         job = self._job
         self._wait()
         for parameter, value in job.arguments.items():
-            for name, target in _arrays(value, parameter):
+            for name, target in arrays_in(value, parameter):
                 self._journal.keep(target, name)
                 if isinstance(target, Tensor):
                     self._devices[target.device] = None
@@ -189,48 +184,17 @@ class _Session:
         for card in shared_devices():
             card.executor.synchronize_all()
 
-    def _outcome(self, result: Any) -> Outcome:
-        """Return what a run gave and what it wrote."""
-        outcome = {name: values_of(target) for name, target in _arrays(result, "the result")}
-        for name in self._journal.changed():
-            if name.partition(".")[0] not in self._job.scratch:
-                outcome[name] = values_of(self._journal.entries[name].target)
-        return outcome
-
     def _compare(self, trial: Trial, outcome: Outcome) -> None:
         job, label = self._job, spelled(trial.config)
         if self._expected is None and job.reference is not None:
             with self._running("the reference", job.reference, {}) as (_, result):
                 self._expected = "the reference", self._outcome(result)
         self._expected = baseline, expected = self._expected or (label, outcome)
-        for name in {**expected, **outcome}:
-            got, wanted = (self._value(each, name) for each in (outcome, expected))
-            if got is None or wanted is None:
-                mismatch: str | None = "only one of them has it"
-            elif (
-                got.dtype == wanted.dtype
-                and got.shape == wanted.shape
-                and got.tobytes() == wanted.tobytes()
-            ):
-                continue
-            else:
-                mismatch = difference(got, wanted, *job.tolerances).mismatch
-            if mismatch:
-                raise FailedPreconditionError(
-                    f"{job.name}: {label} and {baseline} disagree about {name}: {mismatch}. Mend "
-                    "the kernel, give autotune rtol= and atol=, or name workspaces in scratch="
-                )
+        if problem := outcome.disagreement(expected, *job.tolerances):
+            raise FailedPreconditionError(
+                f"{job.name}: {label} and {baseline} disagree about {problem}. Mend the kernel, "
+                "give autotune rtol= and atol=, or name workspaces in scratch="
+            )
 
-    def _value(self, outcome: Outcome, name: str) -> NDArray[Any] | None:
-        if name in outcome or name not in self._journal.entries:
-            return outcome.get(name)
-        return values_of(self._journal.entries[name].original)
-
-
-def _arrays(tree: Any, name: str) -> Iterator[tuple[str, Tensor | NDArray[Any]]]:
-    leaves, structure = flatten(tree)
-    for path, leaf in zip(paths(structure, name), leaves, strict=True):
-        if (
-            target := as_target(np.asarray(leaf) if isinstance(leaf, np.generic) else leaf)
-        ) is not None:
-            yield path, target
+    def _outcome(self, result: Any) -> Outcome:
+        return Outcome(result, self._journal, self._job.scratch)

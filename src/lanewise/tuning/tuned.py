@@ -188,7 +188,8 @@ class Tuned:
         )
 
     def _described(self, key: Any, dtypes: Any) -> str:
-        return f"{', '.join(map(str, key)) or 'any size'} of {', '.join(map(str, dtypes))}"
+        types = dtypes if len(set(dtypes)) > 1 else dtypes[:1]
+        return f"{', '.join(map(repr, key)) or 'any size'} of {', '.join(map(str, types))}"
 
     def _require_last(self, signature: inspect.Signature) -> None:
         positional = [x.name for x in signature.parameters.values() if x.kind < x.KEYWORD_ONLY]
