@@ -44,21 +44,35 @@ def seconds_per_launch(launch, synchronize):
     "form", ["raw(grid, block, args)", "raw[grid, block]", "numba[grid, block]"]
 )
 def test_launch(card, ratio, form):
+    kernel = saxpy if form.startswith("numba") else lw.RawKernel(SOURCE, "saxpy")
+    compare(ratio, f"launch as {form}", kernel, indexed if "[" in form else called, lw.asarray)
+
+
+def compare(ratio, name, kernel, launch, convert):
     import cupy
 
-    kernel = saxpy if form.startswith("numba") else lw.RawKernel(SOURCE, "saxpy")
-    peer = cupy.RawKernel(SOURCE, "saxpy")
+    peer, synchronize = cupy.RawKernel(SOURCE, "saxpy"), cupy.cuda.Device().synchronize
     arrays = [np.arange(SIZE, dtype=np.float32) + shift for shift in range(3)]
-    ours, theirs = list(map(lw.asarray, arrays)), list(map(cupy.asarray, arrays))
-    scalars, launch = (np.float32(2), np.int32(SIZE)), indexed if "[" in form else called
-    sides = [
-        (lambda: launch(kernel, *ours, *scalars), card.synchronize),
-        (lambda: called(peer, *theirs, *scalars), cupy.cuda.Device().synchronize),
-    ]
+    ours, theirs = list(map(convert, arrays)), list(map(cupy.asarray, arrays))
+    scalars = (np.float32(2), np.int32(SIZE))
+    sides = [lambda: launch(kernel, *ours, *scalars), lambda: called(peer, *theirs, *scalars)]
     for side in sides:
-        seconds_per_launch(*side)
-    assert ours[0].numpy().tolist() == theirs[0].tolist() == (2 * arrays[1] + arrays[2]).tolist()
+        seconds_per_launch(side, synchronize)
+    for out in (ours[0], theirs[0]):
+        lw.testing.assert_close(out, 2 * arrays[1] + arrays[2], rtol=0)
     # In turns, so that both meet the same clocks.
-    rounds = [[seconds_per_launch(*side) for side in sides] for _ in range(ROUNDS)]
+    rounds = [[seconds_per_launch(side, synchronize) for side in sides] for _ in range(ROUNDS)]
     medians = map(statistics.median, zip(*rounds, strict=True))
-    ratio(f"launch as {form}", *medians, peer_name="cupy.RawKernel", at_most=1.2)
+    ratio(name, *medians, peer_name="cupy.RawKernel", at_most=1.2)
+
+
+def from_torch(array):
+    return pytest.importorskip("torch").from_numpy(array).cuda()
+
+
+@pytest.mark.parametrize("library", ["CuPy", "PyTorch", "numba"])
+def test_launch_on_other_arrays(card, ratio, library):
+    import cupy
+
+    convert = {"CuPy": cupy.asarray, "PyTorch": from_torch, "numba": cuda.to_device}[library]
+    compare(ratio, f"launch on {library} arrays", lw.RawKernel(SOURCE, "saxpy"), called, convert)

@@ -14,7 +14,9 @@ ROOT = Path(__file__).parents[1]
     "page",
     [
         "README.md",
+        "docs/autotune.md",
         "docs/checks.md",
+        "docs/custom-ops.md",
         "docs/exchange.md",
         "docs/gradients.md",
         "docs/graphs.md",
@@ -24,12 +26,15 @@ ROOT = Path(__file__).parents[1]
         "docs/profiling.md",
         "docs/numba.md",
         "docs/plugins.md",
+        "docs/pytorch.md",
         "docs/runtime.md",
         "docs/simulator.md",
     ],
 )
 def test_first_example(page, tmp_path):
     code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+    if "import torch" in code:
+        pytest.importorskip("torch")
     (tmp_path / "example.py").write_text(code)
     done = python("example.py", cwd=tmp_path)
     assert done.returncode == 0, done.stderr
