@@ -3,6 +3,7 @@
 from lanewise.plugin_api import dtypes, errors, shapes
 from lanewise.plugin_api.client import Client, Executable, TracingEngine
 from lanewise.plugin_api.code import Argument, Dim3, KernelEntry, LaunchConfig, Module, Slot
+from lanewise.plugin_api.custom_device import CustomDevice
 from lanewise.plugin_api.executor import DeviceDescription, HostBytes, LaunchLimits, StreamExecutor
 from lanewise.plugin_api.formula import Formula
 from lanewise.plugin_api.graph import Aliases, Graph, Node, Value
@@ -21,6 +22,7 @@ __all__ = [
     "Aliases",
     "Argument",
     "Client",
+    "CustomDevice",
     "DeviceDescription",
     "DeviceMemory",
     "Dim3",

@@ -88,7 +88,22 @@ class DeviceLostError(Error, RuntimeError):
 
 
 class CancelledError(Error, RuntimeError):
-    """Ctrl-C stopped the work that was to produce this result."""
+    """Ctrl-C stopped the work that was to produce this result, or a queue was closed."""
+
+
+class DeadlineExceededError(Error, TimeoutError):
+    """A wait ran past its timeout."""
+
+
+class RankError(Error, RuntimeError):
+    """Another process of the job has ended, or is in another collective."""
+
+
+class CheckFailedError(Error, AssertionError):
+    """The checking device stopped at an op. `op` is its name, and `inputs` are on `cpu`."""
+
+    op: str = ""
+    inputs: tuple[object, ...] = ()
 
 
 class CompileError(Error, ValueError):

@@ -135,6 +135,12 @@ class StreamExecutor:
         Core calls this before it reuses memory that it had lent to one.
         """
 
+    def push_range(self, name: str) -> None:
+        """Start a named range on this thread, for the vendor's profiler."""
+
+    def pop_range(self) -> None:
+        """End this thread's latest range."""
+
     def load_module(self, code: bytes, code_format: str) -> Module:
         """Load code in one of the platform's `code_formats`."""
         raise UnimplementedError(f"this device cannot load {code_format} code")

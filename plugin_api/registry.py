@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Protocol
 
 from lanewise.plugin_api.client import Client, TracingEngine
+from lanewise.plugin_api.custom_device import CustomDevice
 from lanewise.plugin_api.optimizer import GraphOptimizer
 from lanewise.plugin_api.platform import Platform
 
@@ -16,6 +17,9 @@ class Registry(Protocol):
 
     def add_platform(self, platform: Platform) -> None:
         """Add a family of devices."""
+
+    def add_custom_device(self, name: str, callbacks: CustomDevice) -> None:
+        """Add a device that takes whole operations, by its full name."""
 
     def add_kernel(
         self,

@@ -1,4 +1,4 @@
-"""The first example of a page runs, and prints what its comments say."""
+"""Each example that imports lanewise runs, and prints what its comments say."""
 
 import re
 from pathlib import Path
@@ -8,31 +8,17 @@ import pytest
 from tests.processes import python
 
 ROOT = Path(__file__).parents[1]
+EXAMPLES = {
+    f"{page.name}-{number}": code
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    for number, code in enumerate(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL))
+    if "import lanewise" in code
+}
 
 
-@pytest.mark.parametrize(
-    "page",
-    [
-        "README.md",
-        "docs/autotune.md",
-        "docs/checks.md",
-        "docs/custom-ops.md",
-        "docs/exchange.md",
-        "docs/gradients.md",
-        "docs/graphs.md",
-        "docs/kernels.md",
-        "docs/ops.md",
-        "docs/optimizers.md",
-        "docs/profiling.md",
-        "docs/numba.md",
-        "docs/plugins.md",
-        "docs/pytorch.md",
-        "docs/runtime.md",
-        "docs/simulator.md",
-    ],
-)
-def test_first_example(page, tmp_path):
-    code = re.search(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)[1]
+@pytest.mark.parametrize("name", EXAMPLES)
+def test_example(name, tmp_path):
+    code = EXAMPLES[name]
     if "import torch" in code:
         pytest.importorskip("torch")
     (tmp_path / "example.py").write_text(code)

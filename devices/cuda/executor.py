@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 from cuda.bindings import driver as bindings
-from cupy.cuda import driver, pinned_memory, runtime
+from cupy.cuda import driver, nvtx, pinned_memory, runtime
 
 from lanewise.devices.cuda.card import CUDA_ERRORS, Card
 from lanewise.devices.cuda.graphs import CudaGraph
@@ -112,6 +112,12 @@ class CudaExecutor(StreamExecutor):
         self._card.call(runtime.deviceSynchronize)
         for names in list(self._card.launches.values()):
             names.clear()
+
+    def push_range(self, name: str) -> None:
+        nvtx.RangePush(name)
+
+    def pop_range(self) -> None:
+        nvtx.RangePop()
 
     def load_module(self, code: bytes, code_format: str) -> Module:
         if code_format != "cubin":

@@ -1,8 +1,8 @@
 """Which checks and profiles a thread's launches get."""
 
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, NamedTuple
 
 from lanewise.plugin_api.errors import InvalidArgumentError
@@ -23,8 +23,16 @@ class Options(NamedTuple):
 DEFAULTS = Options()
 
 
-class _Current(threading.local):
-    options = DEFAULTS
+# Work that a parallel device does on other threads takes the caller's context with it.
+_chosen: ContextVar[Options] = ContextVar("lanewise.sim.options")
+
+
+class _Current:
+    default = DEFAULTS
+
+    @property
+    def options(self) -> Options:
+        return _chosen.get(self.default)
 
 
 current = _Current()
@@ -52,16 +60,13 @@ def checks(*names: str, seed: int | None = None) -> Iterator[None]:
 
 @contextmanager
 def using(options: Options) -> Iterator[None]:
-    outer, current.options = vars(current).get("options"), options
+    token = _chosen.set(options)
     try:
         yield
     finally:
-        if outer is None:
-            del current.options
-        else:
-            current.options = outer
+        _chosen.reset(token)
 
 
 def set_default(options: Options) -> None:
     """Set what holds outside any `with` block, in every thread."""
-    _Current.options = options
+    current.default = options

@@ -9,15 +9,17 @@ from lanewise.core.allocator import AllocatorStats
 from lanewise.core.device import Device
 from lanewise.core.device_names import device
 from lanewise.core.discovery import list_plugins
-from lanewise.core.dispatch import apply, intercept
+from lanewise.core.dispatch import Outline, Primitive, apply, intercept
 from lanewise.core.fallback import host_fallback
 from lanewise.core.library import Library, load_library
 from lanewise.core.op import Op, define_op, get_op, list_ops
 from lanewise.core.placement import placement
 from lanewise.core.platforms import configure, list_devices, list_platforms, register_platform
+from lanewise.core.ranks import rank, rank_count
 from lanewise.core.stream import Event, Stream
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_pool import parallel_for, thread_count
+from lanewise.core.thread_state import carry_settings
 from lanewise.ops.arithmetic import (
     abs,
     add,
@@ -150,6 +152,11 @@ if TYPE_CHECKING:
     from lanewise.autodiff.forward import ForwardAccumulator
     from lanewise.autodiff.tape import GradientTape
     from lanewise.autodiff.transforms import grad, jvp, stop_gradient, value_and_grad
+    from lanewise.core.custom_devices import (
+        CustomDeviceHandle,
+        is_custom_device,
+        register_custom_device,
+    )
     from lanewise.core.graph_plugins import (
         list_optimizers,
         register_optimizer,
@@ -158,11 +165,16 @@ if TYPE_CHECKING:
     from lanewise.core.launch import Kernel, RawKernel, RawModule, RawTemplate, kernel
     from lanewise.custom.elementwise import elementwise
     from lanewise.custom.ops import custom_op
+    from lanewise.devices.parallel.device import parallel_device
     from lanewise.graph.clients import create_client, get_client, reset_client
     from lanewise.graph.control import cond, while_loop
     from lanewise.graph.function import Function, function
     from lanewise.graph.settings import set_tracing_implementation
+    from lanewise.pipeline.prefetching import prefetch
+    from lanewise.pipeline.queues import FIFOQueue, get_queue
     from lanewise.pytorch import to_torch
+    from lanewise.testing.checking import checking_device
+    from lanewise.timeline.timeline import profile
     from lanewise.tuning.tuned import autotune
 else:
     # These load at first use, to keep `import lanewise` quick.
@@ -170,15 +182,21 @@ else:
         "autodiff.forward": ("ForwardAccumulator",),
         "autodiff.tape": ("GradientTape",),
         "autodiff.transforms": ("grad", "jvp", "stop_gradient", "value_and_grad"),
+        "core.custom_devices": ("CustomDeviceHandle", "is_custom_device", "register_custom_device"),
         "core.graph_plugins": ("list_optimizers", "register_optimizer", "unregister_optimizer"),
         "core.launch": ("Kernel", "RawKernel", "RawModule", "RawTemplate", "kernel"),
         "custom.elementwise": ("elementwise",),
         "custom.ops": ("custom_op",),
+        "devices.parallel.device": ("parallel_device",),
         "graph.clients": ("create_client", "get_client", "reset_client"),
         "graph.control": ("cond", "while_loop"),
         "graph.function": ("Function", "function"),
         "graph.settings": ("set_tracing_implementation",),
+        "pipeline.prefetching": ("prefetch",),
+        "pipeline.queues": ("FIFOQueue", "get_queue"),
         "pytorch": ("to_torch",),
+        "testing.checking": ("checking_device",),
+        "timeline.timeline": ("profile",),
         "tuning.tuned": ("autotune",),
     }
 
@@ -197,8 +215,10 @@ else:
 
 __all__ = [
     "AllocatorStats",
+    "CustomDeviceHandle",
     "Device",
     "Event",
+    "FIFOQueue",
     "Formula",
     "ForwardAccumulator",
     "Function",
@@ -206,6 +226,8 @@ __all__ = [
     "Kernel",
     "Library",
     "Op",
+    "Outline",
+    "Primitive",
     "RawKernel",
     "RawModule",
     "RawTemplate",
@@ -246,7 +268,9 @@ __all__ = [
     "broadcast_shapes",
     "broadcast_to",
     "can_cast",
+    "carry_settings",
     "ceil",
+    "checking_device",
     "clip",
     "complex64",
     "complex128",
@@ -290,6 +314,7 @@ __all__ = [
     "function",
     "get_client",
     "get_op",
+    "get_queue",
     "grad",
     "greater",
     "greater_equal",
@@ -303,6 +328,7 @@ __all__ = [
     "int32",
     "int64",
     "intercept",
+    "is_custom_device",
     "isdtype",
     "isfinite",
     "isin",
@@ -348,16 +374,22 @@ __all__ = [
     "numba_compat",
     "ones",
     "ones_like",
+    "parallel_device",
     "parallel_for",
     "permute_dims",
     "pi",
     "placement",
     "positive",
     "pow",
+    "prefetch",
     "prod",
+    "profile",
     "random",
+    "rank",
+    "rank_count",
     "real",
     "reciprocal",
+    "register_custom_device",
     "register_optimizer",
     "register_platform",
     "remainder",
@@ -415,3 +447,6 @@ __all__ = [
     "zeros",
     "zeros_like",
 ]
+
+if rank_count() > 1:
+    importlib.import_module("lanewise.devices.parallel.endings").watch()

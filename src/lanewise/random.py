@@ -139,7 +139,7 @@ class Generator:
 def _draw(*, generator: Generator, count: int, device: Device) -> Sequence[Tensor]:
     with device, generator._lock:
         attrs = {"seed": generator.seed, "first": generator.counter, "count": count}
-        words = PHILOX.execute((), attrs)
+        words = apply(PHILOX, (), attrs) if device.is_custom else PHILOX.execute((), attrs)
         generator.counter += count
     return words
 

@@ -15,6 +15,7 @@ from typing import NamedTuple
 import numpy as np
 from cuda.bindings import driver as real_bindings
 from cupy.cuda import driver as real_driver
+from cupy.cuda import nvtx as real_nvtx
 from cupy.cuda import pinned_memory as real_pinned_memory
 from cupy.cuda import runtime as real_runtime
 
@@ -25,6 +26,7 @@ LEGACY_STREAM = 1
 OUT_OF_MEMORY, INVALID_VALUE, NOT_INITIALIZED, NO_CONTEXT, NOT_FOUND = 2, 1, 3, 201, 500
 NEED_NO_CONTEXT = {"ctxGetCurrent", "ctxSetCurrent", "getDeviceCount", "setDevice"}
 NEED_NO_CONTEXT |= {"cuDeviceGetCount", "cuDeviceGet", "cuDevicePrimaryCtxGetState"}
+NEED_NO_CONTEXT |= {"RangePush", "RangePop"}
 PYTHON_TYPES = {"bytes": bytes, "str": str, "char *": bytes, "": object}
 PYTHON_TYPES["CUDA_KERNEL_NODE_PARAMS"] = real_bindings.CUDA_KERNEL_NODE_PARAMS
 SUCCESS = real_bindings.CUresult.CUDA_SUCCESS
@@ -101,10 +103,11 @@ class Cuda:
         self.launches, self.widths = [], []
         self.memory, self.streams, self.events, self.functions = {}, {LEGACY_STREAM}, {}, {}
         self.graphs, self.updates = {}, 0
+        self.ranges = []
         self._handles = itertools.count(100)
         self._thread = threading.local()
         self._variable = np.zeros(16, np.uint8)
-        reals = (real_driver, real_runtime, real_bindings, real_pinned_memory)
+        reals = (real_driver, real_runtime, real_bindings, real_pinned_memory, real_nvtx)
         for user in (card, executor, graphs, module, streams):
             for name, value in vars(user).items():
                 if any(value is real for real in reals):
@@ -212,6 +215,12 @@ class Cuda:
     def eventElapsedTime(self, start, end):
         assert self.events[start]["flags"] == self.events[end]["flags"] == real_runtime.eventDefault
         return 1000 * (self.events[end]["time"] - self.events[start]["time"])
+
+    def RangePush(self, name):
+        self.ranges.append(name)
+
+    def RangePop(self):
+        self.ranges.append("end")
 
     def moduleLoadData(self, image):
         assert image.startswith(b"\x7fELF")

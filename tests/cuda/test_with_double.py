@@ -13,6 +13,7 @@ from lanewise.devices.cuda import card
 from lanewise.graph.replay import Replayer
 from lanewise.testing.conformance.memory import MemoryTests
 from lanewise.testing.conformance.streams import StreamTests
+from lanewise.timeline import recorder
 from tests.cuda import double
 
 SOURCE = """
@@ -146,3 +147,14 @@ def test_a_graph_is_replayed_as_a_cuda_graph(cuda, device, module):
     for _ in range(2):
         executable.run([first])
     assert len(cuda.graphs) == 2
+
+
+def test_a_profile_makes_nvtx_ranges_and_times_by_events(cuda, device, module, monkeypatch):
+    monkeypatch.setattr(recorder, "started_devices", lambda: [device])
+    with lw.profile(quiet=True) as timeline, timeline.range("step"):
+        lw.asarray(np.ones(4))
+        module.get_function("idle")[1, 1](stream=device.current_stream)
+    assert cuda.ranges[:3] == ["step", "FromHost", "end"]
+    assert cuda.ranges.count("end") * 2 == len(cuda.ranges)
+    on_card = [span.name for span in timeline.spans if span.device == str(device)]
+    assert on_card == ["to the device", "idle"]

@@ -7,6 +7,7 @@ from typing import Any
 
 from lanewise.autodiff.derivative import Applied, Derivative, Maybe, dense
 from lanewise.core.dims import Dim, substitute
+from lanewise.core.dispatch import apply
 from lanewise.core.tensor import Tensor
 from lanewise.graph.structure import describe
 from lanewise.plugin_api.errors import FailedPreconditionError, MissingGradientError
@@ -57,6 +58,24 @@ class Registered(Derivative):
     def underived(self, call: Applied) -> int:
         op = call.op
         return 0 if op.decomposition_function and not op.tangent_function else op.definition.saved
+
+
+class OfPrimitive(Derivative):
+    """For a `Primitive` that has its own `gradient`."""
+
+    def saves(
+        self, call: Applied, tracked: Sequence[bool]
+    ) -> tuple[Collection[int], Collection[int]]:
+        return ((), ()) if call.op.is_linear else super().saves(call, tracked)
+
+    def vjp(self, call: Applied, grads: Maybe, needed: Sequence[bool]) -> Maybe:
+        seeds = dense(grads, call.outputs)
+        found = call.op.gradient(seeds, call.outputs, call.inputs, **call.attrs)
+        return _checked(call, "gradient", found, call.inputs)
+
+    def jvp(self, call: Applied, tangents: Maybe) -> Maybe | None:
+        is_linear = call.op.is_linear
+        return apply(call.op, dense(tangents, call.inputs), call.attrs) if is_linear else None
 
 
 @functools.lru_cache(maxsize=1024)

@@ -6,6 +6,7 @@ The gradient of a real loss by a complex z is dL/dRe(z) + i dL/dIm(z), as in PyT
 from collections.abc import Collection, Sequence
 from typing import Any, NamedTuple
 
+from lanewise.core.device import Device
 from lanewise.core.dispatch import Attrs, Outline
 from lanewise.core.tensor import Tensor
 from lanewise.ops.creation import zeros
@@ -98,4 +99,11 @@ def unbroadcast(grad: Tensor, like: Any) -> Tensor:
     ]
     if extra or stretched:
         grad = sum(grad, axis=(*range(extra), *stretched)).reshape(like.shape)
-    return grad.to(like.device)
+    return sent_back(grad, like.device)
+
+
+def sent_back(grad: Tensor, device: Device) -> Tensor:
+    """Return a gradient on the device that its input was copied from."""
+    if grad.device.is_custom and grad.device is not device:
+        return grad.device.gradient_off(grad, device)  # type: ignore[attr-defined, no-any-return]
+    return grad.to(device)

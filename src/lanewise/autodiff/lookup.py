@@ -1,9 +1,10 @@
 """Finds an operation's derivative."""
 
-from lanewise.autodiff.custom import Registered
+from lanewise.autodiff.custom import OfPrimitive, Registered
 from lanewise.autodiff.derivative import Applied, Derivative, Missing
 from lanewise.autodiff.recomputing import ByDecomposition, OfControl
 from lanewise.autodiff.rules import BUILT_IN
+from lanewise.core.dispatch import Primitive
 from lanewise.core.op import Op, no_gradient
 from lanewise.graph.control import Control
 
@@ -15,6 +16,8 @@ def derivative_of(call: Applied) -> Derivative | None:
         return BUILT_IN[op.name]
     if isinstance(op, Op):
         return _of_op(op)
+    if isinstance(op, Primitive) and op.gradient is not None:
+        return OfPrimitive()
     if isinstance(op, Control):
         if not op.is_stateful:
             return OfControl()

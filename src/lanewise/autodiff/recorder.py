@@ -16,7 +16,7 @@ from lanewise.core.storage import Storage
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
 from lanewise.core.traced import version_of
-from lanewise.graph.callee import Callee, written_by
+from lanewise.graph.callee import Callee
 from lanewise.ops.copying import may_overlap
 from lanewise.plugin_api.errors import FailedPreconditionError, InvalidArgumentError
 
@@ -76,7 +76,7 @@ class Recorder:
         self._entries.clear()
 
     def __call__(self, op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[Tensor]:
-        written = written_by(op, inputs, attrs)
+        written = op.written_inputs(inputs, attrs)
         if written and not self._inner_recorders:
             # The innermost acts for all, so that all see the copies being made.
             with intercept(self):

@@ -7,7 +7,9 @@ from numpy.lib.stride_tricks import as_strided
 from numpy.typing import NDArray
 
 from lanewise.core.device import Device
+from lanewise.core.device_names import host_device
 from lanewise.core.layout import layout_of
+from lanewise.core.observing import queueing
 from lanewise.core.storage import ArrayStorage
 from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor, allocate
@@ -47,6 +49,10 @@ def is_whole_elements_apart(array: NDArray[Any]) -> bool:
 
 def upload(array: NDArray[Any], device: Device, stream: Stream | None = None) -> Tensor:
     """Return a contiguous copy of any array on `device`. The copy has ended on return."""
+    if device.is_custom:
+        host = host_device()
+        source = wrap(array, host) if can_wrap(array) else upload(array, host)
+        return device.copy_on(source)  # type: ignore[attr-defined, no-any-return]
     tensor = allocate(layout_of(device, as_dtype(array.dtype), array.shape), stream)
     if device.host_memory:
         np.copyto(tensor.host_view(), array)
@@ -60,7 +66,8 @@ def write(tensor: Tensor, array: NDArray[Any], stream: Stream) -> None:
     """Copy an array over a contiguous, non-empty tensor of its size, and wait."""
     source = _bytes_of(np.ascontiguousarray(array, tensor.dtype))
     tensor.storage.use(stream, writes=True)
-    tensor.device.executor.copy_to_device(tensor.memory, tensor.offset, source, stream.handle)
+    with queueing("copy", "to the device", stream, source.size):
+        tensor.device.executor.copy_to_device(tensor.memory, tensor.offset, source, stream.handle)
     stream.handle.synchronize()
 
 
@@ -72,7 +79,8 @@ def download(tensor: Tensor, out: NDArray[Any]) -> None:
     # On the producer's own stream, the read waits for nothing unrelated on the current one.
     stream = next(iter(storage.writers()), None) or tensor.device.current_stream
     storage.use(stream, writes=False)
-    executor.copy_to_host(_bytes_of(out), storage.memory, tensor.offset, stream.handle)
+    with queueing("copy", "to the host", stream, tensor.nbytes):
+        executor.copy_to_host(_bytes_of(out), storage.memory, tensor.offset, stream.handle)
     stream.handle.synchronize()
     executor.check(storage.memory)
 

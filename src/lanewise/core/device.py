@@ -14,13 +14,12 @@ from lanewise.core.layout import checked_shape
 from lanewise.core.locks import fork_safe_lock
 from lanewise.core.memory_options import MemoryOptions
 from lanewise.core.outside import SimulatedDriver, stream_number
+from lanewise.core.ranks import task_name
 from lanewise.core.stream import AdoptedStream, Event, Stream, StreamQueue
 from lanewise.core.thread_state import state
 from lanewise.core.validation import validate_executor
 from lanewise.plugin_api import DeviceDescription, Platform, StreamExecutor, dtypes
 from lanewise.plugin_api.errors import UnimplementedError
-
-LOCAL_TASK = "/job:localhost/replica:0/task:0"
 
 
 class _Runtime(NamedTuple):
@@ -32,11 +31,16 @@ class _Runtime(NamedTuple):
 class Device:
     """A device from `lw.device`. `with device:` makes it the thread's default for new tensors."""
 
+    is_custom = False
+    """Whether callbacks run its operations. Those of another process's device refuse them."""
+
+    is_remote = False
+
     def __init__(self, platform: Platform, ordinal: int, options: MemoryOptions) -> None:
         self.platform = platform.name.lower()
         self.type = platform.device_type
         self.ordinal = ordinal
-        self.name = f"{LOCAL_TASK}/device:{platform.name.upper()}:{ordinal}"
+        self.name = f"{task_name()}/device:{platform.name.upper()}:{ordinal}"
         self.simulated = platform.simulated
         self.host_memory = platform.host_memory
         self.dlpack_type = platform.dlpack_device_type
@@ -83,6 +87,11 @@ class Device:
     def description(self) -> DeviceDescription:
         """The hardware's name and, for a device that runs PTX, its launch limits."""
         return self.executor.describe()
+
+    @property
+    def physical(self) -> "Device":
+        """This device. A custom one names one that does its work."""
+        return self
 
     @property
     def has_started(self) -> bool:

@@ -4,11 +4,13 @@ import functools
 import os
 import re
 
-from lanewise.core.device import LOCAL_TASK, Device
+from lanewise.core.device import Device
 from lanewise.core.platforms import platform_types, probe
+from lanewise.core.ranks import rank, rank_count, task_name
 from lanewise.core.thread_state import state
 from lanewise.core.user_warnings import warn
 from lanewise.plugin_api.errors import (
+    AlreadyExistsError,
     ArgumentTypeError,
     FallbackWarning,
     InvalidArgumentError,
@@ -23,6 +25,9 @@ _NAME = re.compile(
 
 _fallback_announced = False
 
+custom_by_name: dict[tuple[str, int], Device] = {}
+_physical: set[str] = set()
+
 
 def device(name: Device | str | None = None) -> Device:
     """Return the device of that name; without one, this thread's default device.
@@ -36,10 +41,39 @@ def device(name: Device | str | None = None) -> Device:
         return state.device or host_device()
     if not isinstance(name, str):
         raise ArgumentTypeError(f"a device is a Device or a name such as 'gpu'; got {name!r}")
-    platform, ordinal = _parse(name)
+    task, platform, ordinal = _parse(name)
     if platform == "gpu":
         platform = _gpu_platform()
-    return _find(platform, ordinal)
+    if task != rank():
+        from lanewise.core.remote import remote_device
+
+        return remote_device(task, platform, ordinal)
+    return _find(platform, ordinal) if platform in _physical else _search(platform, ordinal)
+
+
+def claim_name(name: str) -> tuple[str, int]:
+    """Return the platform and the ordinal of a new custom device, or say why it cannot be."""
+    match = _NAME.fullmatch(name) if isinstance(name, str) else None
+    if match is None or None in match.groups() or _parse(name)[0] != rank():
+        raise InvalidArgumentError(
+            f"a custom device needs a full name, such as '{task_name()}/device:LOG:0'; got {name!r}"
+        )
+    _, platform, ordinal = _parse(name)
+    types = platform_types()
+    is_physical = platform in types or platform.upper() in types.values()
+    if is_physical or (platform, ordinal) in custom_by_name:
+        raise AlreadyExistsError(f"the name {name!r} is taken; choose another type or number")
+    return platform, ordinal
+
+
+def _search(platform: str, ordinal: int) -> Device:
+    # Loading the plugins may add custom devices.
+    platform_types()
+    if custom := custom_by_name.get((platform, ordinal)):
+        return custom
+    found = _find(platform, ordinal)
+    _physical.add(platform)
+    return found
 
 
 @functools.cache
@@ -49,17 +83,27 @@ def host_device() -> Device:
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(name: str) -> tuple[str, int]:
+def _parse(name: str) -> tuple[int, str, int]:
     match = _NAME.fullmatch(name)
     if match is None:
         raise InvalidArgumentError(
             f"{name!r} is not a device name; write 'cpu', 'gpu', 'sim:0' or "
-            f"'{LOCAL_TASK}/device:SIM:0'"
+            f"'{task_name()}/device:SIM:0'"
         )
-    job, replica, task = match["job"] or "localhost", match["replica"] or 0, match["task"] or 0
-    if (job, int(replica), int(task)) != ("localhost", 0, 0):
-        raise NotFoundError(f"{name!r} is not a device of this process, which is {LOCAL_TASK}")
-    return match["platform"].lower(), int(match["ordinal"] or 0)
+    job = match["job"] or ("worker" if rank_count() > 1 else "localhost")
+    task, tasks = int(match["task"] or rank()), {"localhost": 1}
+    if rank_count() > 1:
+        tasks["worker"] = rank_count()
+    if job == "localhost" and not int(match["task"] or 0):
+        task = rank()
+    elif task >= tasks.get(job, 0):
+        task = -1
+    if task < 0 or int(match["replica"] or 0):
+        raise NotFoundError(
+            f"{name!r} is not a device of this process, which is {task_name()}"
+            + f", one of {rank_count()}" * (rank_count() > 1)
+        )
+    return task, match["platform"].lower(), int(match["ordinal"] or 0)
 
 
 @functools.cache

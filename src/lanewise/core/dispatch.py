@@ -7,6 +7,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple, Protocol
 
 from lanewise.core.device import Device
+from lanewise.core.observing import observers
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
 from lanewise.plugin_api.dtypes import DType
@@ -29,15 +30,21 @@ class Operation(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def is_placed(self) -> bool: ...
+
     def execute(self, inputs: Sequence[Tensor], attrs: Attrs, /) -> Sequence[Tensor]:
         """Run eagerly and return the outputs."""
+
+    def written_inputs(self, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
+        """Return the positions of the inputs that it may write."""
 
 
 @dataclass(frozen=True, eq=False)
 class Primitive:
     """An operation that is the same on every device.
 
-    A hot path may skip `apply`, and do the work itself, while `state.interceptors` is empty.
+    A hot path may skip `apply`, and do the work itself, while there is no interceptor or observer.
     """
 
     name: str
@@ -46,25 +53,62 @@ class Primitive:
     """`infer(*inputs, **attrs)` describes the outputs to a trace. A view needs none."""
     is_view: bool = False
     is_stateful: bool = False
+    """Whether a graph must keep it in its place. An attribute "written" lists what it changes."""
+    is_placed: bool = False
+    """Whether, like an op, it runs on one device, and so goes to a custom device's callbacks."""
+    gradient: Callable[..., Sequence[Tensor | None]] | None = None
+    """`gradient(grads, outputs, inputs, **attrs)` gives one for each input."""
+    is_linear: bool = False
+    """Whether it is its own derivative. `gradient` then gets only outlines of the tensors."""
 
     def execute(self, inputs: Sequence[Tensor], attrs: Attrs, /) -> Sequence[Tensor]:
         """Call `run(*inputs, **attrs)`."""
         return self.run(*inputs, **attrs)
 
+    def written_inputs(self, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
+        """Return the positions of the inputs that it may write."""
+        return attrs.get("written", ())  # type: ignore[no-any-return]
+
 
 Interceptor = Callable[[Operation, Sequence[Tensor], Attrs], Sequence[Tensor]]
 
 
+_route: Callable[..., tuple[Any, Sequence[Tensor]]] | None = None
+
+
+def route_by(route: Callable[..., tuple[Any, Sequence[Tensor]]]) -> None:
+    """Have `apply` look for custom devices, which until there is one it need not."""
+    global _route
+    _route = route
+
+
 def apply(op: Operation, inputs: Sequence[Tensor], attrs: Attrs = NO_ATTRS) -> Sequence[Tensor]:
     """Run `op` on flat inputs, through this thread's interceptors, and return its outputs."""
-    stack = state.interceptors
+    stack, custom = state.interceptors, None
+    if _route is not None:
+        custom, inputs = _route(op, inputs, attrs)
     if not stack:
-        return op.execute(inputs, attrs)
+        if observers:
+            return _observed(custom, op, inputs, attrs)
+        if custom is None:
+            return op.execute(inputs, attrs)
+        return custom.execute(op, inputs, attrs)  # type: ignore[no-any-return]
     state.interceptors = stack[:-1]
     try:
         return stack[-1](op, inputs, attrs)
     finally:
         state.interceptors = stack
+
+
+def _observed(
+    custom: Any, op: Operation, inputs: Sequence[Tensor], attrs: Attrs
+) -> Sequence[Tensor]:
+    with contextlib.ExitStack() as stack:
+        for observer in observers:
+            stack.enter_context(observer.operation(op, inputs))
+        if custom is None:
+            return op.execute(inputs, attrs)
+        return custom.execute(op, inputs, attrs)  # type: ignore[no-any-return]
 
 
 @contextlib.contextmanager

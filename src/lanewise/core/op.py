@@ -56,10 +56,13 @@ class Op:
     gives up inputs, by position, so that the kernel may reuse their memory.
     """
 
+    is_placed = True
+
     def __init__(self, definition: OpDef, module: str) -> None:
         self.name = definition.name
         self.definition = definition
         self.module = module
+        self.is_built_in = module.startswith("lanewise.")
         self.gradient_function: Callable[..., Any] | None = None
         self.tangent_function: Callable[..., Any] | None = None
         self.decomposition_function: Callable[..., Any] | None = None
@@ -175,11 +178,6 @@ class Op:
         current_transaction().undo.append(lambda: setattr(self, member, None))
         return function
 
-    @property
-    def is_built_in(self) -> bool:
-        """Whether lanewise itself defines the op."""
-        return self.module.startswith("lanewise.")
-
     def resolve(self, layouts: Sequence[Layout], attrs: Attrs) -> Call:
         """Check, place and infer a call, without needing a kernel for it."""
         calls = self._plans
@@ -189,6 +187,10 @@ class Op:
             call = resolve(self.definition, self._kernels, layouts, attrs)
             _remember(calls, key, call)
         return call
+
+    def written_inputs(self, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
+        """Return the positions of the inputs that it may write."""
+        return self.resolve([x.layout for x in inputs], attrs).written if self.writes else ()
 
     def uses_formula(self, layouts: Sequence[Layout], attrs: Attrs) -> bool:
         """Say whether a call would run by the op's formula, and not by a kernel of its own."""

@@ -33,8 +33,8 @@ def placement(policy: str) -> Iterator[None]:
 
 
 def choose_device(devices: Iterable[Device]) -> Device | None:
-    """Pick among the inputs' devices: never the host over another, then the thread's default."""
-    ranked = sorted(devices, key=lambda device: (device.host_memory, device is not state.device))
+    """Pick among the inputs' devices: a custom one, any but the host, the thread's default."""
+    ranked = sorted(devices, key=lambda x: (not x.is_custom, x.host_memory, x is not state.device))
     return ranked[0] if ranked else None
 
 
@@ -43,13 +43,29 @@ def move_input(tensor: Tensor, device: Device, work: str, what: str, written: bo
 
     A tensor that is `written` is never copied: the write would be lost.
     """
-    problem = f"{work}: {what} is on {tensor.device} but is needed on {device}"
-    remedy = f"move it with .to('{device}')"
-    if written:
-        raise PlacementError(f"{problem}, and a write to a copy would be lost; {remedy}")
     policy = state.placement
-    if policy == "explicit" or (policy == "silent_for_int32" and tensor.dtype != np.int32):
-        raise PlacementError(f"{problem}, and the placement policy is {policy!r}; {remedy}")
+    is_allowed = policy != "silent_for_int32" or tensor.dtype == np.int32
+    require_implicit_copies(tensor, device, work, what, written, is_allowed)
     if policy == "warn":
-        warn(f"{problem}, so it was copied; {remedy}", PlacementWarning)
+        warn(_misplaced(tensor, device, work, what, "so it was copied"), PlacementWarning)
     return tensor.to(device)
+
+
+def require_implicit_copies(
+    tensor: Tensor, device: Device, work: str, what: str, written: bool, is_allowed: bool = True
+) -> None:
+    """Raise `PlacementError` unless a misplaced input may be copied."""
+    if written:
+        reason = "and a write to a copy would be lost"
+    elif state.placement == "explicit" or not is_allowed:
+        reason = f"and the placement policy is {state.placement!r}"
+    else:
+        return
+    raise PlacementError(_misplaced(tensor, device, work, what, reason))
+
+
+def _misplaced(tensor: Tensor, device: Device, work: str, what: str, outcome: str) -> str:
+    return (
+        f"{work}: {what} is on {tensor.device} but is needed on {device}, {outcome}; "
+        f"move it with .to('{device}')"
+    )

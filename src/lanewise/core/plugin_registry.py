@@ -2,10 +2,11 @@
 
 from typing import Any
 
+from lanewise.core.custom_devices import register_custom_device
 from lanewise.core.graph_plugins import register_client, register_optimizer, register_tracing_engine
 from lanewise.core.op import add_formula_kernel, get_op
 from lanewise.core.platforms import register_platform
-from lanewise.plugin_api import Client, GraphOptimizer, Platform, TracingEngine
+from lanewise.plugin_api import Client, CustomDevice, GraphOptimizer, Platform, TracingEngine
 from lanewise.plugin_api.version import check_api_version
 
 
@@ -17,6 +18,9 @@ class PluginRegistry:
 
     def add_platform(self, platform: Platform) -> None:
         register_platform(platform)
+
+    def add_custom_device(self, name: str, callbacks: CustomDevice) -> None:
+        register_custom_device(name, callbacks)
 
     def add_kernel(self, op: str, target: str, kernel: Any, /, **options: Any) -> None:
         get_op(op).kernel(target, **options)(kernel)

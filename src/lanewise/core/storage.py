@@ -14,6 +14,7 @@ from lanewise import plugin_api
 from lanewise.core.allocator import Chunk
 from lanewise.core.device import Device
 from lanewise.core.locks import fork_safe_lock
+from lanewise.core.observing import observers
 from lanewise.core.stream import Stream
 from lanewise.plugin_api import DeviceMemory, HostBytes
 from lanewise.plugin_api.errors import DeviceLostError, KernelFault
@@ -164,6 +165,8 @@ class PooledStorage(Storage):
                 self.device.executor.synchronize_all()
         if hasattr(self, "memory"):
             self.device.executor.close_block(self.memory)
+        for observer in observers:
+            observer.memory(self.device, next(iter(streams), None), -self._chunk.size)
         self.device.pool.free(self._chunk, streams)
 
 

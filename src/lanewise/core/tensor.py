@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from lanewise.core.device import Device
 from lanewise.core.layout import Layout
+from lanewise.core.observing import observers
 from lanewise.core.sizes import KIB, format_size
 from lanewise.core.storage import ArrayStorage, PooledStorage, Storage
 from lanewise.core.stream import Stream
@@ -102,8 +103,13 @@ class Tensor(TensorMethods):
             )
         return self._array
 
-    def device_pointer(self) -> int:
-        """Wait for the work that writes this tensor, and return element zero's address."""
+    def device_pointer(self) -> Any:
+        """Wait for the work that writes this tensor, and return element zero's address.
+
+        On a custom device it is the payload.
+        """
+        if self.device.is_custom and not self.device.is_remote:
+            return self.device.payload(self)  # type: ignore[attr-defined]
         self.storage.wait_for_producer()
         self.storage.exported = True
         if self.memory.nbytes:
@@ -136,6 +142,8 @@ def allocate(layout: Layout, stream: Stream | None = None) -> Tensor:
     chunk = device.pool.allocate(nbytes, stream)
     if chunk is None:
         _raise_out_of_memory(layout)
+    for observer in observers:
+        observer.memory(device, stream, chunk.size)
     return Tensor(layout, PooledStorage(device, chunk, nbytes, stream))
 
 

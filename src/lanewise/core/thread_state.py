@@ -1,12 +1,17 @@
 """What `with` blocks have set for the running thread."""
 
+import contextvars
 import threading
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 if TYPE_CHECKING:
     from lanewise.core.device import Device
     from lanewise.core.dispatch import Interceptor
     from lanewise.core.stream import Stream
+
+_CARRIED = ("device", "streams", "placement", "host_fallback")
+_Result = TypeVar("_Result")
 
 
 class ThreadState(threading.local):
@@ -32,3 +37,24 @@ class ThreadState(threading.local):
 
 
 state = ThreadState()
+
+
+def carry_settings(function: Callable[..., _Result]) -> Callable[..., _Result]:
+    """Return `function` as one that any thread can call with this thread's present settings.
+
+    Those are the default device, the streams, the placement, and context variables such as the
+    simulator's checks. Tapes and traces stay behind.
+    """
+    context = contextvars.copy_context()
+    settings = {name: getattr(state, name) for name in _CARRIED}
+
+    def call(*arguments: Any) -> _Result:
+        for name, value in settings.items():
+            state.push(name, value)
+        try:
+            return context.copy().run(function, *arguments)
+        finally:
+            for _ in settings:
+                state.pop()
+
+    return call

@@ -5,9 +5,8 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 from lanewise.core.dims import Dim, substitute
-from lanewise.core.dispatch import Attrs, Operation, apply
+from lanewise.core.dispatch import Attrs, apply
 from lanewise.core.layout import Layout
-from lanewise.core.op import Op
 from lanewise.core.tensor import Tensor
 from lanewise.graph.clients import client_for
 from lanewise.graph.optimizing import optimize
@@ -21,6 +20,7 @@ class Callee:
     """Its inputs have the dtypes and shapes, and almost always the strides, it was traced with."""
 
     name = "Call"
+    is_placed = False
 
     def __init__(self, graph: Graph, settings: Settings) -> None:
         self.graph = graph
@@ -39,12 +39,20 @@ class Callee:
 
     @functools.cached_property
     def optimized(self) -> Graph:
+        from lanewise.graph.regions import uses_custom_devices
+
+        if uses_custom_devices(self.graph):
+            return prune(self.graph)
         with isolated():
             return optimize(self.graph, self.settings)
 
     @functools.cached_property
     def executable(self) -> Executable:
+        from lanewise.graph.regions import Regions, uses_custom_devices
+
         with isolated():
+            if uses_custom_devices(self.graph):
+                return Regions(self.optimized, self.settings)
             if self.settings.engine is not None:
                 return self.settings.engine.build(prune(self.graph))
             return client_for(self.graph).compile(self.optimized)
@@ -55,6 +63,9 @@ class Callee:
             x.layout is y.layout for x, y in zip(inputs, self.graph.inputs, strict=True)
         )
         return self.executable.run(inputs) if is_as_traced else self.inline(inputs)
+
+    def written_inputs(self, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
+        return self.written
 
     def inline(
         self, inputs: Sequence[Tensor], number_of: Callable[[Dim], Any] | None = None
@@ -82,10 +93,3 @@ class Callee:
         with isolated(trace):
             outputs = function(inputs)
         return Callee(trace.finish(outputs), self.settings)
-
-
-def written_by(op: Operation, inputs: Sequence[Tensor], attrs: Attrs) -> Sequence[int]:
-    """Return the positions of the inputs that any operation may write."""
-    if isinstance(op, Op):
-        return op.resolve([x.layout for x in inputs], attrs).written if op.writes else ()
-    return op.written if isinstance(op, Callee) else attrs.get("written", ())

@@ -41,7 +41,7 @@ def cond(
     """
     _require_one_element(pred, "cond")
     if state.trace is None or not isinstance(pred, Tensor):
-        return (true_fn if pred else false_fn)(*operands)
+        return (true_fn if _holds(pred) else false_fn)(*operands)
     branches = _Subgraphs("cond", [pred])
     first = branches.trace("then", lambda: _as_tensors(true_fn(*operands), pred))
     branches.trace(
@@ -50,7 +50,7 @@ def cond(
     (then, otherwise), places = branches.callees, branches.positions
 
     def run(*inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
-        callee, positions = (then, places[0]) if inputs[0] else (otherwise, places[1])
+        callee, positions = (then, places[0]) if _holds(inputs[0]) else (otherwise, places[1])
         return apply(callee, [inputs[position] for position in positions])
 
     return _with_tensors(first, branches.apply("Cond", run, _tensors_of(first)))
@@ -77,7 +77,7 @@ def while_loop(
 
     if state.trace is None:
         values = _with_tensors(initial, [x.copy() for x in carried])
-        while goes_on(values):
+        while _holds(goes_on(values)):
             values = step(values)
         return values
     loop = _Subgraphs("while", carried)
@@ -88,7 +88,7 @@ def while_loop(
     def run(*inputs: Tensor, **attrs: Any) -> Sequence[Tensor]:
         tensors: Sequence[Tensor] = [x.copy() for x in inputs[:count]]
         for_test, for_body = ([inputs[position] for position in used] for used in places)
-        while apply(test, [*tensors, *for_test])[0]:
+        while _holds(apply(test, [*tensors, *for_test])[0]):
             tensors = apply(body, [*tensors, *for_body])
         return tensors
 
@@ -165,6 +165,11 @@ class _Subgraphs:
             positions=tuple(self.positions),
         )
         return apply(op, self._inputs, {"written": tuple(self._written)})
+
+
+def _holds(pred: Any) -> bool:
+    device: Any = pred.device if isinstance(pred, Tensor) else None
+    return bool(device.is_true(pred) if device and device.is_custom else pred)
 
 
 def _require_one_element(pred: Any, function: str) -> None:

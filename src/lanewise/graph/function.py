@@ -9,6 +9,7 @@ from typing import Any, overload
 from lanewise.core.dims import Dim, Unknowns, substitute
 from lanewise.core.dispatch import apply
 from lanewise.core.locks import fork_safe_lock
+from lanewise.core.observing import observers
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
 from lanewise.core.traced import TracedStorage
@@ -77,7 +78,8 @@ class Function:
             return self._call_in_a_trace(args, kwargs)
         entry, inputs = self._find(args, kwargs)
         callee = entry.callee
-        outputs = apply(callee, inputs) if state.interceptors else callee.executable.run(inputs)
+        is_watched = state.interceptors or observers
+        outputs = apply(callee, inputs) if is_watched else callee.executable.run(inputs)
         if entry.structure is None and outputs:
             return outputs[0]
         fresh = iter(outputs)

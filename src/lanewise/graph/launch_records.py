@@ -45,6 +45,7 @@ class Place(NamedTuple):
 class Launch:
     """`patches` has, for each argument in a variable: index, byte offset, variable and shift."""
 
+    name: str
     recorded: RecordedLaunch
     patches: list[tuple[int, int, int, int]]
     written: set[int]
@@ -57,7 +58,7 @@ class Launch:
         function, config, fields, values = prepared
         memories: list[Any] = [None] * len(values)
         recorded = RecordedLaunch(function.handle, config, pack(fields, values), memories)
-        launch = cls(recorded, [], set(), [])
+        launch = cls(function.compiled.entry.name, recorded, [], set(), [])
         for index, (kind, x) in enumerate(zip(fields, values, strict=True)):
             if not isinstance(kind, Address) or not x.size:
                 continue

@@ -4,6 +4,7 @@ Intermediate values keep their memory from run to run. Inputs and outputs do not
 that touch them get new addresses. Nodes that do more than launch run in between, as usual.
 """
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,6 +14,7 @@ from lanewise.core.dispatch import intercept
 from lanewise.core.launch.launcher import LAUNCH
 from lanewise.core.layout import Layout
 from lanewise.core.locks import fork_safe_lock
+from lanewise.core.observing import queueing
 from lanewise.core.op import Op
 from lanewise.core.storage import Storage
 from lanewise.core.stream import Stream
@@ -36,6 +38,11 @@ class _Batch:
     module_variables: dict[int, dict[str, Storage]] = field(default_factory=dict)
     recording: Recording | None = None
 
+    @functools.cached_property
+    def name(self) -> str:
+        first, more = self.launches[0].name if self.launches else "nothing", len(self.launches) - 1
+        return f"{first} and {more} more, replayed" if more > 0 else first
+
     def run(self, variables: list[Any], stream: Stream) -> None:
         for variable, layout in self.allocations:
             variables[variable] = allocate(layout, stream)
@@ -58,7 +65,8 @@ class _Batch:
             for index in stale:
                 self.recording.update(index, self.launches[index].bound(variables))
         self.bindings.update(moved)
-        self.recording.replay(stream.handle)
+        with queueing("launch", self.name, stream):
+            self.recording.replay(stream.handle)
 
 
 class _Live(NamedTuple):

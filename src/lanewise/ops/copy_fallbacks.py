@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lanewise.core.copies import download, write
 from lanewise.core.layout import layout_of
+from lanewise.core.observing import queueing
 from lanewise.core.tensor import Tensor
 from lanewise.ops.copying import ASSIGN, COPY
 from lanewise.ops.creation import zeros
@@ -33,7 +34,8 @@ def _move(ctx: KernelContext, target: Tensor, source: Tensor) -> None:
         return
     if target.is_contiguous and source.is_contiguous and target.size == source.size:
         ranges = (target.memory, target.offset, source.memory, source.offset, target.nbytes)
-        ctx.device.executor.copy_on_device(*ranges, ctx.stream.handle)
+        with queueing("copy", "on the device", ctx.stream, target.nbytes):
+            ctx.device.executor.copy_on_device(*ranges, ctx.stream.handle)
         return
     if SCATTER.takes_strides(ctx.device, T=target.dtype):
         row, first = (

@@ -1,5 +1,6 @@
 """New tensors. Without a `device` they go to the thread's default one."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from lanewise.core.device_names import device as named_device
 from lanewise.core.dims import Dim, pinned, substitute
 from lanewise.core.dispatch import Outline, Primitive, apply
 from lanewise.core.layout import checked_shape, layout_of
+from lanewise.core.observing import queueing
 from lanewise.core.tensor import Tensor, allocate
 from lanewise.core.thread_state import state
 from lanewise.ops.copying import ASSIGN, astype
@@ -131,8 +133,12 @@ def _new(shape: Any, dtype: DType, device: Where, value: NDArray[Any] | None) ->
 
 
 def _create(
-    *, shape: tuple[int, ...], dtype: DType, device: Device, value: NDArray[Any] | None
-) -> tuple[Tensor]:
+    *, shape: tuple[int, ...], dtype: DType, value: NDArray[Any] | None, device: Any = None
+) -> Sequence[Tensor]:
+    device = device or named_device()
+    if device.is_custom:
+        attrs = {"shape": shape, "dtype": dtype, "value": value}
+        return device.execute(CREATE, (), attrs)  # type: ignore[no-any-return]
     tensor = allocate(layout_of(device, dtype, shape))
     if value is not None and device.host_memory:
         tensor.host_view()[...] = value
@@ -156,7 +162,8 @@ def _fill(tensor: Tensor, value: NDArray[Any]) -> None:
     stream = device.current_stream
     tensor.storage.use(stream, writes=True)
     for offset, nbytes, pattern in runs:
-        device.executor.fill(tensor.memory, offset, nbytes, pattern, stream.handle)
+        with queueing("copy", "fill", stream, nbytes):
+            device.executor.fill(tensor.memory, offset, nbytes, pattern, stream.handle)
 
 
 def _from_host(*, array: NDArray[Any], device: Device, shares: bool) -> tuple[Tensor]:

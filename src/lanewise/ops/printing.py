@@ -13,6 +13,8 @@ def represent(x: Tensor) -> str:
     facts = f"shape={x.shape}, dtype={x.dtype}, device='{x.device}'"
     if state.trace is not None or isinstance(x.storage, TracedStorage):
         return f"Tensor(<traced>, {facts})"
+    if x.device.is_custom:
+        return f"Tensor({x.device.payload(x)!r}, {facts})"  # type: ignore[attr-defined]
     options = np.get_printoptions()
     is_long = x.size > options["threshold"]
     shown = _edges(x, options["edgeitems"]) if is_long else x.numpy()

@@ -39,6 +39,8 @@ def numpy(x: Tensor) -> NDArray[Any]:
     if x.device.host_memory:
         array = x.host_view().view()
         x.storage.exported = True
+    elif x.device.is_custom:
+        return numpy(to(x, "cpu"))
     else:
         array = _downloaded(x)
     array.flags.writeable = False
@@ -52,6 +54,10 @@ def _downloaded(x: Tensor) -> NDArray[Any]:
 
 
 def _transfer(x: Tensor, *, device: Device) -> tuple[Tensor]:
+    if device.is_custom:
+        return (device.copy_on(x),)  # type: ignore[attr-defined]
+    if x.device.is_custom:
+        return (x.device.copy_off(x, device),)  # type: ignore[attr-defined]
     if x.device.host_memory:
         return (upload(x.host_view(), device),)
     if not device.host_memory:

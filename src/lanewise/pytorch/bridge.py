@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from lanewise.core.device import Device
 from lanewise.core.dispatch import apply
 from lanewise.core.foreign import dtype_from_torch
+from lanewise.core.observing import observers
 from lanewise.core.op import Op
 from lanewise.core.tensor import Tensor
 from lanewise.core.thread_state import state
@@ -117,7 +118,7 @@ class Bridge:
         self, name: Hashable, work: Work, tensors: Sequence[Any], written: list[int]
     ) -> list[Any]:
         device = memory.device_for(tensors, self._device, self._op.name)
-        if not (written or device.host_memory or state.interceptors):
+        if not (written or device.host_memory or state.interceptors or observers):
             work = functools.partial(self._repeater.run, name, work)
         return memory.run(work, tensors, written, device)
 

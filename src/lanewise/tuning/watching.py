@@ -8,7 +8,6 @@ from lanewise.core.dispatch import Attrs, Operation, apply, intercept
 from lanewise.core.launch.launcher import LAUNCH, prepare
 from lanewise.core.storage import Storage
 from lanewise.core.tensor import Tensor
-from lanewise.graph.callee import written_by
 from lanewise.kernels.compile.cache import digest
 from lanewise.ops.creation import CREATE
 from lanewise.ops.exchange import BORROW
@@ -35,7 +34,7 @@ class Watcher:
                 return op.inline(inputs)  # type: ignore[no-any-return]
         if op is LAUNCH:
             self._note_launch(inputs, attrs)
-        for position in written_by(op, inputs, attrs):
+        for position in op.written_inputs(inputs, attrs):
             if inputs[position].storage not in self._own:
                 name = f"a tensor from outside that {op.name} wrote ({len(self._journal.entries)})"
                 self._journal.keep(inputs[position], name)

@@ -4,7 +4,7 @@ import math
 
 import lanewise as lw
 from lanewise.autodiff.derivative import Derivative
-from lanewise.autodiff.rules.kinds import Elementwise, Formulas, in_dtype_of
+from lanewise.autodiff.rules.kinds import Elementwise, Formulas, Linear, in_dtype_of
 from lanewise.core.tensor import Tensor
 from lanewise.ops.elementwise import in_float32
 from lanewise.ops.nn.activations import normal_cdf
@@ -73,7 +73,8 @@ RULES: dict[str, Derivative | None] = {
     "Add": Formulas(_same, forward=[_same]),
     "Subtract": Formulas(_same, lw.negative, forward=[_same, lw.negative]),
     "Negative": Formulas(lw.negative, forward=[lw.negative]),
-    **{name: Formulas(_same, forward=[_same]) for name in ("Positive", "Copy", "Transfer")},
+    **{name: Formulas(_same, forward=[_same]) for name in ("Positive", "Copy")},
+    **{name: Linear(_same) for name in ("Transfer", "TransferBack")},
     "Cast": Formulas(in_dtype_of, forward=[lambda t, out: t.astype(out.dtype)]),
     "Conj": Formulas(lw.conj, forward=[lw.conj]),
     "Sign": Formulas(_turn, forward=[_turn]),

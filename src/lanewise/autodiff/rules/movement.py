@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import lanewise as lw
-from lanewise.autodiff.derivative import Applied, Derivative, Maybe, unbroadcast, zeros_for
+from lanewise.autodiff.derivative import (
+    Applied,
+    Derivative,
+    Maybe,
+    sent_back,
+    unbroadcast,
+    zeros_for,
+)
 from lanewise.autodiff.rules.kinds import Formulas, Linear
 from lanewise.core.dispatch import Outline, apply
 from lanewise.core.tensor import Tensor
@@ -55,9 +62,8 @@ class _Split(Linear):
         axis, parts, start = call.attrs["axis"], [], 0
         for like, is_needed in zip(call.inputs, needed, strict=True):
             stop = start + like.shape[axis]
-            parts.append(
-                grads[0][along(axis, slice(start, stop))].to(like.device) if is_needed else None
-            )
+            window = along(axis, slice(start, stop))
+            parts.append(sent_back(grads[0][window], like.device) if is_needed else None)
             start = stop
         return parts
 

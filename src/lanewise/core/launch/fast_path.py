@@ -26,6 +26,7 @@ from lanewise.core.foreign import ForeignArray, Reads
 from lanewise.core.launch.loading import Function
 from lanewise.core.launch.packing import Address, Field, struct_for
 from lanewise.core.locks import fork_safe_lock
+from lanewise.core.observing import observers
 from lanewise.core.stream import Stream
 from lanewise.core.thread_state import state
 from lanewise.plugin_api import LaunchConfig
@@ -39,7 +40,7 @@ _HEADINGS = ("def launch(shape, *args, stream=None):", "def launch_tuple(shape, 
 
 _BODY = """\
     settings = state.__dict__
-    if settings["interceptors"]:
+    if settings["interceptors"] or observers:
         return miss(shape, *args, stream=stream)
     try:
         {unpack}
@@ -118,7 +119,7 @@ class FastPath:
         (self.launch if self.has_learned else self._checked)(shape, *args, stream=stream)
 
     def _append(self, source: str) -> dict[str, Any]:
-        scope: dict[str, Any] = {"__name__": __name__, "state": state}
+        scope: dict[str, Any] = {"__name__": __name__, "state": state, "observers": observers}
         scope |= {"plans": {}, "miss": self._checked}
         for heading in _HEADINGS:
             exec(compile(f"{heading}\n{source}", "<lanewise launch>", "exec"), scope)

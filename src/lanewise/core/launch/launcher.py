@@ -19,6 +19,7 @@ from lanewise.core.launch.limits import check_limits, read_config
 from lanewise.core.launch.loading import Function, default_device, runs_kernels
 from lanewise.core.launch.packing import Address, Field, pack
 from lanewise.core.layout import Layout, layout_of
+from lanewise.core.observing import queueing
 from lanewise.core.placement import choose_device, move_input
 from lanewise.core.stream import Stream
 from lanewise.core.tensor import Tensor
@@ -101,14 +102,16 @@ class Launcher:
         return read_config(shape, self.name, function.compiled.cooperative)
 
     def _launch_checked(self, shape: Any, *args: Any, stream: Stream | None = None) -> None:
-        if not state.interceptors:
+        if not (state.interceptors or self._has_custom_tensors(args)):
             self._run(shape, args, stream)
             return
         if is_dry_run():
             return
         shape, args = substitute((shape, args), Dim.pin)
         values = self._values(args)
-        device = self._place(values, stream)
+        device = self._place(values, stream).physical
+        if device.host_memory:
+            device = default_device()
         # An interceptor may stand for a device that has no code of its own to read.
         writes: Iterable[bool] = itertools.repeat(True)
         if runs_kernels(device):
@@ -124,6 +127,10 @@ class Launcher:
             "written": tuple(position for position, pair in enumerate(tensors) if pair[1]),
         }
         apply(LAUNCH, [tensor for tensor, _ in tensors], attrs)
+
+    def _has_custom_tensors(self, args: Sequence[Any]) -> bool:
+        leaves = (leaf for argument in args for leaf in self._leaves(argument))
+        return any(isinstance(leaf, Tensor) and leaf.device.is_custom for leaf in leaves)
 
     def _prepare(self, shape: Any, args: Sequence[Any], stream: Stream | None) -> "Prepared":
         values = self._values(args)
@@ -211,7 +218,9 @@ def _run_launch(
     return ()
 
 
-LAUNCH = Primitive("Launch", _run_launch, lambda *tensors, **attrs: (), is_stateful=True)
+LAUNCH = Primitive(
+    "Launch", _run_launch, lambda *tensors, **attrs: (), is_stateful=True, is_placed=True
+)
 """A kernel's launch. The inputs are its tensors, and `written` has the positions it may write."""
 
 
@@ -277,7 +286,8 @@ def _submit(
     others = [x for x in theirs if x is not stream and (not pointer or x.handle.pointer != pointer)]
     for other in others:
         stream.wait(other)
-    device.executor.launch(function.handle, config, parameters, memories, stream.handle)
+    with queueing("launch", entry.name, stream):
+        device.executor.launch(function.handle, config, parameters, memories, stream.handle)
     for other in others:
         other.wait(stream)
     staging.copy_back()

@@ -13,6 +13,7 @@ from numba.cuda.cudadrv import driver
 import lanewise as lw
 from lanewise.core.launch.limits import check_limits, read_config
 from lanewise.core.launch.loading import Function, LoadedProgram
+from lanewise.core.observing import queueing
 from lanewise.core.storage import Storage
 from lanewise.kernels.compile import CompiledKernel, Program, assemble
 from lanewise.kernels.compile.once import once
@@ -146,7 +147,10 @@ def launch(stream: Any, config: LaunchConfig, kernel: Kernel, *arguments: Any) -
             data = _bytes_of(place.address)
         parameters[offset : offset + size] = data[:size].ljust(size, b"\0")
         blocks.append(place.storage.memory if place else None)
-    queue.device.executor.launch(function.handle, config, bytes(parameters), blocks, queue.handle)
+    with queueing("launch", entry.name, queue):
+        queue.device.executor.launch(
+            function.handle, config, bytes(parameters), blocks, queue.handle
+        )
 
 
 def _bytes_of(value: Any) -> bytes:
