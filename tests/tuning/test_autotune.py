@@ -45,7 +45,8 @@ def operands(rows=3, columns=100):
 def timed(sim, monkeypatch):
     """The simulator passes for a card, on which a run takes the time that the test says."""
     monkeypatch.setattr("lanewise.tuning.trials._winners", DiskCache(f"tuning-{uuid.uuid4()}"))
-    monkeypatch.setattr(sim, "simulated", False)
+    for simulator in (sim, lw.device("sim:1")):
+        monkeypatch.setattr(simulator, "simulated", False)
 
     def set_times(runs, seconds):
         monkeypatch.setattr(timing, "time_once", lambda call, _: (call(), seconds[runs[-1]])[1])
