@@ -4,7 +4,15 @@ from lanewise.plugin_api import dtypes, errors, shapes
 from lanewise.plugin_api.client import Client, Executable, TracingEngine
 from lanewise.plugin_api.code import Argument, Dim3, KernelEntry, LaunchConfig, Module, Slot
 from lanewise.plugin_api.custom_device import CustomDevice
+from lanewise.plugin_api.environment import environment_count
 from lanewise.plugin_api.executor import DeviceDescription, HostBytes, LaunchLimits, StreamExecutor
+from lanewise.plugin_api.file_system import (
+    FileStat,
+    FileSystem,
+    MemoryRegion,
+    RandomAccessFile,
+    WritableFile,
+)
 from lanewise.plugin_api.formula import Formula
 from lanewise.plugin_api.graph import Aliases, Graph, Node, Value
 from lanewise.plugin_api.kernel import KernelConstruction, KernelContext
@@ -28,6 +36,8 @@ __all__ = [
     "Dim3",
     "Event",
     "Executable",
+    "FileStat",
+    "FileSystem",
     "Formula",
     "Graph",
     "GraphOptimizer",
@@ -37,11 +47,13 @@ __all__ = [
     "KernelEntry",
     "LaunchConfig",
     "LaunchLimits",
+    "MemoryRegion",
     "Module",
     "Node",
     "OpDef",
     "OptimizerContext",
     "Platform",
+    "RandomAccessFile",
     "RecordedLaunch",
     "Recording",
     "Registry",
@@ -52,7 +64,9 @@ __all__ = [
     "TensorSpec",
     "TracingEngine",
     "Value",
+    "WritableFile",
     "dtypes",
+    "environment_count",
     "errors",
     "shapes",
 ]

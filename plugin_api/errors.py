@@ -39,10 +39,6 @@ class ExchangeError(Error, BufferError):
     """A tensor's memory cannot be shared with another library in the way that was asked."""
 
 
-class MissingFileError(Error, FileNotFoundError):
-    """A file does not exist."""
-
-
 class AlreadyExistsError(Error, ValueError):
     """The name, or the kernel priority, is taken."""
 
@@ -106,6 +102,59 @@ class CheckFailedError(Error, AssertionError):
     inputs: tuple[object, ...] = ()
 
 
+class FileError(Error, OSError):
+    """A file system refused or failed. After a recursive delete, the counts say what is left."""
+
+    undeleted_files = 0
+    undeleted_directories = 0
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """A file, or the directory for one, does not exist."""
+
+
+class PathExistsError(FileError, AlreadyExistsError, FileExistsError):
+    """Something is at the path already."""
+
+
+class IsDirectoryError(FileError, FailedPreconditionError, IsADirectoryError):
+    """A directory was used as a file."""
+
+
+class NotDirectoryError(FileError, FailedPreconditionError, NotADirectoryError):
+    """A file was used as a directory."""
+
+
+class DirectoryNotEmptyError(FileError, FailedPreconditionError):
+    """A directory to be deleted has something in it."""
+
+
+class PermissionDeniedError(FileError, PermissionError):
+    """The account may not do that."""
+
+
+class NoSpaceError(FileError):
+    """The disk is full, or a quota or a limit on size is reached."""
+
+
+class FileChangedError(FileError):
+    """Another writer replaced a file that was being read or appended to."""
+
+
+class DataLossError(FileError):
+    """Fewer bytes came than the file has there."""
+
+
+class EndOfFileError(OutOfRangeError, EOFError):
+    """A read reaches past a file's end. `data` has the bytes before that."""
+
+    data = b""
+
+
+class FileFormatError(InvalidArgumentError):
+    """A file is cut off, damaged or of another format, or holds what no tensor can."""
+
+
 class CompileError(Error, ValueError):
     """Kernel source or PTX did not compile. `file` and `line` locate the first error."""
 
@@ -152,7 +201,7 @@ class PlacementWarning(RuntimeWarning):
 
 
 class PluginWarning(RuntimeWarning):
-    """A plugin failed to load and was rolled back."""
+    """A plugin failed to load and was rolled back, or is written for a later release."""
 
 
 class OptimizerWarning(RuntimeWarning):

@@ -5,6 +5,7 @@ from typing import Any, Protocol
 
 from lanewise.plugin_api.client import Client, TracingEngine
 from lanewise.plugin_api.custom_device import CustomDevice
+from lanewise.plugin_api.file_system import FileSystem
 from lanewise.plugin_api.optimizer import GraphOptimizer
 from lanewise.plugin_api.platform import Platform
 
@@ -53,3 +54,6 @@ class Registry(Protocol):
 
     def add_tracing_engine(self, engine: TracingEngine) -> None:
         """Add a choice for `lw.set_tracing_implementation`."""
+
+    def add_file_system(self, scheme: str, system_class: type[FileSystem]) -> None:
+        """Have a class serve the URIs that begin with `scheme://`."""

@@ -148,10 +148,12 @@ complex64, complex128 = dtypes.COMPLEX
 newaxis = None
 
 if TYPE_CHECKING:
-    from lanewise import numba_compat, sim, testing
+    from lanewise import files, numba_compat, sim, testing
     from lanewise.autodiff.forward import ForwardAccumulator
     from lanewise.autodiff.tape import GradientTape
     from lanewise.autodiff.transforms import grad, jvp, stop_gradient, value_and_grad
+    from lanewise.checkpoints.loading import inspect_file, load
+    from lanewise.checkpoints.saving import save
     from lanewise.core.custom_devices import (
         CustomDeviceHandle,
         is_custom_device,
@@ -182,6 +184,8 @@ else:
         "autodiff.forward": ("ForwardAccumulator",),
         "autodiff.tape": ("GradientTape",),
         "autodiff.transforms": ("grad", "jvp", "stop_gradient", "value_and_grad"),
+        "checkpoints.loading": ("inspect_file", "load"),
+        "checkpoints.saving": ("save",),
         "core.custom_devices": ("CustomDeviceHandle", "is_custom_device", "register_custom_device"),
         "core.graph_plugins": ("list_optimizers", "register_optimizer", "unregister_optimizer"),
         "core.launch": ("Kernel", "RawKernel", "RawModule", "RawTemplate", "kernel"),
@@ -204,7 +208,7 @@ else:
         return sorted({*globals(), *__all__})
 
     def __getattr__(name: str) -> Any:
-        if name in ("numba_compat", "sim", "testing"):
+        if name in ("files", "numba_compat", "sim", "testing"):
             return importlib.import_module(f"lanewise.{name}")
         for module, names in _LAZY_MODULES.items():
             if name in names:
@@ -301,6 +305,7 @@ __all__ = [
     "expand_dims",
     "expm1",
     "eye",
+    "files",
     "finfo",
     "flip",
     "float16",
@@ -323,6 +328,7 @@ __all__ = [
     "iinfo",
     "imag",
     "inf",
+    "inspect_file",
     "int8",
     "int16",
     "int32",
@@ -344,6 +350,7 @@ __all__ = [
     "list_optimizers",
     "list_platforms",
     "list_plugins",
+    "load",
     "load_library",
     "log",
     "log1p",
@@ -400,6 +407,7 @@ __all__ = [
     "roll",
     "round",
     "same_shape",
+    "save",
     "searchsorted",
     "set_tracing_implementation",
     "shapes",

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+import lanewise as lw
 from lanewise.cli.input_files import find_arrays
 
 ARRAY = np.arange(6, dtype=np.float32).reshape(2, 3)
@@ -36,6 +37,14 @@ def test_safetensors(tmp_path):
     save_file({"h.0.weight": halves, "bias": ARRAY}, path)
     np.testing.assert_array_equal(read(f"{path}:h.0.weight")[0], halves, strict=True)
     assert [x.dtype for x in read(path)] == [ARRAY.dtype, halves.dtype]
+
+
+def test_uris(compare):
+    lw.save("memory://inputs/a.npz", {"first": ARRAY, "second:half": ARRAY + 1})
+    assert [x[0, 0] for x in read("memory://inputs/a.npz")] == [0, 1]
+    assert read("memory://inputs/a.npz:second:half")[0][0, 0] == 1
+    done = compare(IDENTITY, "memory://inputs/a.npz:first")
+    assert done.status == 0, done.err
 
 
 def test_unnamed_arrays_keep_their_order(tmp_path):
@@ -73,11 +82,11 @@ def files(lanewise):
         ),
         ("boast.npy", "cannot read boast.npy"),
         ("objects.npy", "objects"),
-        ("objects.npz", "Object arrays"),
+        ("objects.npz", "never unpickled"),
         ("words.npy", "holds <U1"),
         ("fp8.safetensors", "float8"),
-        ("absent.npz:x", "there is no file absent.npz\n"),
-        ("job.py", "not one of .npy"),
+        ("absent.npz:x", "cannot read absent.npz: No such file"),
+        ("job.py", "not safetensors, .npy or .npz"),
         ("a.npy:x", "holds one array"),
         ("a.npz:third", "it has first, second"),
         ("a.npz", "(a.npz:first, a.npz:second); pick one"),

@@ -11,14 +11,16 @@ import numpy as np
 import typer
 
 import lanewise as lw
-from lanewise.cli.input_files import find_arrays, listed
+from lanewise.checkpoints.stored import listed
+from lanewise.cli.input_files import find_arrays
 from lanewise.plugin_api import dtypes
 from lanewise.plugin_api.errors import ArgumentTypeError, InvalidArgumentError
 
 InputFiles = Annotated[
     list[str] | None,
     typer.Argument(
-        metavar="INPUT", help="Instead of inputs(): .npy, .npz or .safetensors, or file:key."
+        metavar="INPUT",
+        help="Instead of inputs(): a path or URI of .npy, .npz or .safetensors, or file:key.",
     ),
 ]
 

@@ -2,11 +2,10 @@
 
 import atexit
 import contextlib
-from typing import Any
 
 from lanewise.core.discovery import load_plugins
 from lanewise.core.locks import fork_safe_lock
-from lanewise.core.transaction import current_transaction, registration_lock
+from lanewise.core.transaction import add_unique, registration_lock
 from lanewise.core.validation import validate_client, validate_engine, validate_optimizer
 from lanewise.plugin_api import Client, GraphOptimizer, TracingEngine
 from lanewise.plugin_api.errors import AlreadyExistsError, NotFoundError
@@ -35,7 +34,9 @@ def register_optimizer(optimizer: GraphOptimizer) -> None:
     name, device_type = optimizer.name, optimizer.device_type
     if name in BUILT_IN_PASSES:
         raise AlreadyExistsError(f"{name!r} is a built-in pass; rename the optimizer")
-    _add(_optimizers, (device_type, name), optimizer, f"an optimizer {name!r} for {device_type}")
+    add_unique(
+        _optimizers, (device_type, name), optimizer, f"an optimizer {name!r} for {device_type}"
+    )
 
 
 def unregister_optimizer(optimizer: GraphOptimizer) -> None:
@@ -72,7 +73,7 @@ def ensure_created(optimizer: GraphOptimizer) -> None:
 def register_client(device_type: str, client_class: type[Client]) -> None:
     """See `lanewise.plugin_api.Registry.add_client`."""
     validate_client(device_type, client_class)
-    _add(client_classes, device_type, client_class, f"a client for {device_type}")
+    add_unique(client_classes, device_type, client_class, f"a client for {device_type}")
 
 
 def register_tracing_engine(engine: TracingEngine) -> None:
@@ -80,15 +81,7 @@ def register_tracing_engine(engine: TracingEngine) -> None:
     validate_engine(engine)
     if engine.name == BUILT_IN_ENGINE:
         raise AlreadyExistsError(f"{engine.name!r} is the built-in engine; rename this one")
-    _add(engines, engine.name, engine, f"a tracing engine {engine.name!r}")
-
-
-def _add(table: dict[Any, Any], key: Any, value: Any, what: str) -> None:
-    with registration_lock:
-        if key in table:
-            raise AlreadyExistsError(f"there is already {what}")
-        table[key] = value
-    current_transaction().undo.append(lambda: table.pop(key, None))
+    add_unique(engines, engine.name, engine, f"a tracing engine {engine.name!r}")
 
 
 def _destroy(optimizer: GraphOptimizer) -> None:

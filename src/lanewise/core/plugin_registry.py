@@ -3,10 +3,18 @@
 from typing import Any
 
 from lanewise.core.custom_devices import register_custom_device
+from lanewise.core.file_systems import register_file_system
 from lanewise.core.graph_plugins import register_client, register_optimizer, register_tracing_engine
 from lanewise.core.op import add_formula_kernel, get_op
 from lanewise.core.platforms import register_platform
-from lanewise.plugin_api import Client, CustomDevice, GraphOptimizer, Platform, TracingEngine
+from lanewise.plugin_api import (
+    Client,
+    CustomDevice,
+    FileSystem,
+    GraphOptimizer,
+    Platform,
+    TracingEngine,
+)
 from lanewise.plugin_api.version import check_api_version
 
 
@@ -38,3 +46,6 @@ class PluginRegistry:
 
     def add_tracing_engine(self, engine: TracingEngine) -> None:
         register_tracing_engine(engine)
+
+    def add_file_system(self, scheme: str, system_class: type[FileSystem]) -> None:
+        register_file_system(scheme, system_class)

@@ -4,9 +4,10 @@ import contextlib
 import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lanewise.core.locks import fork_safe_lock
+from lanewise.plugin_api.errors import AlreadyExistsError
 
 if TYPE_CHECKING:
     from lanewise.core.op import Op
@@ -40,6 +41,15 @@ def current_transaction() -> Transaction:
 def in_transaction() -> bool:
     """Say whether this thread is loading a plugin or a library."""
     return _open.transaction is not None
+
+
+def add_unique(table: dict[Any, Any], key: Any, value: Any, what: str) -> None:
+    """Add an entry that a rollback takes out again."""
+    with registration_lock:
+        if key in table:
+            raise AlreadyExistsError(f"there is already {what}")
+        table[key] = value
+    current_transaction().undo.append(lambda: table.pop(key, None))
 
 
 @contextlib.contextmanager

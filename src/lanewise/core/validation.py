@@ -3,15 +3,21 @@
 import re
 from collections.abc import Iterable
 
+from lanewise.core.user_warnings import warn
 from lanewise.plugin_api import (
+    API_VERSION,
     Client,
+    FileSystem,
     GraphOptimizer,
+    MemoryRegion,
     Platform,
+    RandomAccessFile,
     StreamExecutor,
     TracingEngine,
+    WritableFile,
     dtypes,
 )
-from lanewise.plugin_api.errors import ArgumentTypeError, PluginError
+from lanewise.plugin_api.errors import ArgumentTypeError, PluginError, PluginWarning
 from lanewise.plugin_api.version import check_api_version
 
 _NAME = re.compile(r"[A-Za-z][A-Za-z_]*")
@@ -19,6 +25,12 @@ _DEVICE_TYPE = re.compile(r"[A-Z][A-Z_]*")
 _PASS_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.-]*")
 _PASS_STATES = ("default", "off", "on")
 _RESERVED_NAMES = ("GPU", "DEFAULT")
+_SCHEME = re.compile(r"[A-Za-z][A-Za-z0-9+._-]*|\*")
+_OPEN_FILE_MEMBERS: dict[type, tuple[list[str], list[str]]] = {
+    RandomAccessFile: (["read_into"], ["size"]),
+    WritableFile: (["append"], []),
+    MemoryRegion: ([], ["data"]),
+}
 
 
 def validate_platform(platform: Platform) -> None:
@@ -76,6 +88,33 @@ def validate_client(device_type: str, client_class: type[Client]) -> None:
     _require_members(client_class, Client, ["compile"])
     if not isinstance(device_type, str) or not _DEVICE_TYPE.fullmatch(device_type):
         raise PluginError(f"a device type must match {_DEVICE_TYPE.pattern}; got {device_type!r}")
+
+
+def validate_file_system(scheme: str, system_class: type[FileSystem]) -> None:
+    """Raise `PluginError` unless this is a whole class of file systems, for a scheme."""
+    if not (isinstance(system_class, type) and issubclass(system_class, FileSystem)):
+        raise PluginError(
+            f"expected a subclass of lanewise.plugin_api.FileSystem; got {system_class!r}"
+        )
+    if not isinstance(scheme, str) or not _SCHEME.fullmatch(scheme):
+        raise PluginError(f"a scheme must match {_SCHEME.pattern}; got {scheme!r}")
+    owner = f"FileSystem {system_class.__name__}"
+    check_api_version(system_class.api_version, owner)
+    _require_members(system_class, FileSystem, ["stat", "open_random_access"])
+    if tuple(system_class.api_version) > API_VERSION:
+        warn(
+            f"{owner} is written for a later plugin API; its newer members go unused", PluginWarning
+        )
+
+
+def validate_open_file(opened: object, base: type) -> None:
+    """Raise `PluginError`, naming the member, unless what a file system opened is whole."""
+    _require_subclass(type(opened), base)
+    methods, fields = _OPEN_FILE_MEMBERS[base]
+    _require_members(type(opened), base, methods)
+    for field in fields:
+        if not hasattr(opened, field):
+            raise PluginError(f"{base.__name__} {type(opened).__name__} must set {field!r}")
 
 
 def _require_identity(plugin: object, base: type, **patterns: re.Pattern[str]) -> str:

@@ -1,4 +1,4 @@
-"""Tests that every device must pass. In a plugin's test file, for pytest:
+"""Tests that every device, and every file system, must pass. In a plugin's test file, for pytest:
 
 from lanewise.testing.conformance import DeviceConformance
 
@@ -13,15 +13,19 @@ import pytest
 import lanewise as lw
 
 pytest.register_assert_rewrite(
-    *(f"{__name__}.{part}" for part in ("launches", "memory", "ops", "samples", "streams"))
+    *(
+        f"{__name__}.{part}"
+        for part in ("file_systems", "launches", "memory", "ops", "samples", "streams")
+    )
 )
 
+from lanewise.testing.conformance.file_systems import FileSystemConformance  # noqa: E402
 from lanewise.testing.conformance.launches import LaunchTests  # noqa: E402
 from lanewise.testing.conformance.memory import MemoryTests  # noqa: E402
 from lanewise.testing.conformance.ops import OpTests  # noqa: E402
 from lanewise.testing.conformance.streams import StreamTests  # noqa: E402
 
-__all__ = ["DeviceConformance"]
+__all__ = ["DeviceConformance", "FileSystemConformance"]
 
 
 class DeviceConformance(MemoryTests, StreamTests, OpTests, LaunchTests):

@@ -1,0 +1,131 @@
+"""NumPy's .npz: a zip archive of .npy files, stored or deflated."""
+
+import contextlib
+import io
+import os
+import struct
+import zipfile
+import zlib
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from types import MappingProxyType
+from typing import IO, Any
+
+from lanewise.checkpoints.npy_format import HEADER_ROOM, parse_header
+from lanewise.checkpoints.stored import Fill, Malformed, Stored
+from lanewise.core.sizes import MIB
+from lanewise.files import Reader
+from lanewise.plugin_api.errors import Error, InvalidArgumentError
+
+MAGICS = (b"PK\3\4", b"PK\5\6")
+
+_SUFFIX = ".npy"
+_PIECE = 8 * MIB
+_LONGEST_NAME = 2**16 - 1
+# No deflated byte stands for more than 1032.
+_MOST_GROWTH = {zipfile.ZIP_STORED: 1, zipfile.ZIP_DEFLATED: 1032}
+
+
+class Npz:
+    """See `Contents`."""
+
+    format = "npz"
+    metadata: Mapping[str, str] = MappingProxyType({})
+
+    def __init__(self, file: Reader) -> None:
+        self._size = file.size
+        with _unzipping("it is cut off, or not a zip archive"):
+            self._archive = zipfile.ZipFile(io.BufferedReader(_Seekable(file), 2 * HEADER_ROOM))
+        members = {member.filename: member for member in self._archive.infolist()}
+        if any(name.endswith("/data.pkl") for name in members):
+            raise Malformed(
+                "it is a PyTorch pickle, and nothing is unpickled; save it again as safetensors"
+            )
+        self._members = {
+            name.removesuffix(_SUFFIX): member
+            for name, member in members.items()
+            if name.endswith(_SUFFIX) and not name.startswith("__MACOSX/")
+        }
+        if members and not self._members:
+            raise Malformed(f"it is a zip archive with no {_SUFFIX} file")
+        self.names: Sequence[str] = list(self._members)
+
+    def describe(self, name: str) -> Stored:
+        member = self._members[name]
+        if member.compress_type not in _MOST_GROWTH:
+            raise Malformed(f"{name!r} is packed by zip method {member.compress_type}, not deflate")
+        room = min(member.compress_size, self._size - member.header_offset)
+        if member.file_size > room * _MOST_GROWTH[member.compress_type]:
+            raise Malformed(f"{name!r} claims {member.file_size} bytes, which {room} cannot hold")
+        with _unzipping(f"{name!r} is damaged"), self._archive.open(member) as stream:
+            return parse_header(name, stream.read(HEADER_ROOM), member.file_size)
+
+    def stream(self, arrays: Sequence[Stored]) -> Iterator[tuple[Stored, Fill]]:
+        for stored in arrays:
+            fault = f"{stored.name!r} is damaged"
+            with _unzipping(fault), self._archive.open(self._members[stored.name]) as stream:
+                stream.read(stored.offset)
+                yield stored, partial(_fill, stream, fault)
+                # The checksum is tested at the member's end.
+                while stream.read(_PIECE):
+                    pass
+
+
+def _fill(stream: IO[bytes], fault: str, target: memoryview) -> None:
+    with _unzipping(fault):
+        for start in range(0, len(target), _PIECE):
+            piece = target[start : start + _PIECE]
+            data = stream.read(len(piece))
+            if len(data) < len(piece):
+                raise EOFError("it ends early")
+            piece[:] = data
+
+
+@contextlib.contextmanager
+def _unzipping(fault: str) -> Iterator[None]:
+    try:
+        yield
+    except Error:
+        raise
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        struct.error,
+        EOFError,
+        RuntimeError,
+        ValueError,
+        OverflowError,
+    ) as error:
+        # zipfile takes any failure to read the archive's end for a bad archive.
+        if isinstance(error.__context__, Error):
+            raise error.__context__ from None
+        raise Malformed(f"{fault}: {error}") from None
+
+
+class _Seekable(io.RawIOBase):
+    def __init__(self, file: Reader) -> None:
+        self._file, self._position = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        # Before the start is a short file's start; zipfile then finds no signature there.
+        self._position = max(offset + (0, self._position, self._file.size)[whence], 0)
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        target = memoryview(buffer)[: max(self._file.size - self._position, 0)]
+        self._file.read_into(self._position, target)
+        self._position += len(target)
+        return len(target)
+
+
+def member_name(name: str) -> str:
+    """Return the name under which an array goes into an archive."""
+    if "\0" in name or len((name + _SUFFIX).encode()) > _LONGEST_NAME:
+        raise InvalidArgumentError(f"{name[:60]!r} is too long for .npz, or has a zero character")
+    return name + _SUFFIX

@@ -1,0 +1,76 @@
+"""Making tensors of a file's bytes, with no whole copy on the host in between."""
+
+import contextlib
+import itertools
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.checkpoints.progress import Advance
+from lanewise.checkpoints.stored import Fill, Stored
+from lanewise.core.device import Device
+from lanewise.core.device_names import host_device
+from lanewise.core.layout import layout_of
+from lanewise.core.observing import queueing
+from lanewise.core.sizes import MIB
+from lanewise.core.tensor import Tensor, allocate
+from lanewise.ops.views import permute_dims
+from lanewise.plugin_api import Event, HostBytes, dtypes
+
+_HOST_STEP = 128 * MIB
+_STAGING = 16 * MIB
+
+
+class Receiver:
+    """On a GPU, one pinned buffer is filled while another uploads."""
+
+    def __init__(self, device: Device, largest: int, advance: Advance) -> None:
+        self._device = device
+        self._advance = advance
+        self._home = host_device() if device.is_custom else device
+        self._uploads: dict[int, Event] = {}
+        if not self._home.host_memory:
+            self._stream = device.current_stream
+            size = min(largest, _STAGING)
+            self._staging = [device.pinned_empty(size, np.uint8) for _ in range(2)]
+            self._turns = itertools.cycle(range(2))
+
+    def receive(self, stored: Stored, fill: Fill) -> Tensor:
+        """Return the tensor. Call `close` before anything uses it."""
+        dtype = np.dtype(stored.dtype)
+        shape = stored.shape[::-1] if stored.is_fortran else stored.shape
+        tensor = allocate(layout_of(self._home, dtypes.as_dtype(dtype), shape))
+        step = _HOST_STEP if self._home.host_memory else _STAGING
+        for start in range(0, tensor.nbytes, step):
+            with self._room(tensor, start, min(step, tensor.nbytes - start)) as room:
+                fill(room.data)
+                if not dtype.isnative:
+                    room.view(dtype).byteswap(inplace=True)
+            self._advance(room.size)
+        if stored.is_fortran:
+            tensor = permute_dims(tensor, tuple(reversed(range(tensor.ndim))))
+        return tensor.to(self._device)
+
+    def close(self) -> None:
+        """Wait for the uploads, which read our buffers."""
+        for upload in self._uploads.values():
+            upload.synchronize()
+
+    @contextlib.contextmanager
+    def _room(self, tensor: Tensor, start: int, size: int) -> Iterator[NDArray[Any]]:
+        if self._home.host_memory:
+            yield tensor.host_view().reshape(-1).view(np.uint8)[start : start + size]
+            return
+        turn, stream = next(self._turns), self._stream
+        if turn in self._uploads:
+            self._uploads[turn].synchronize()
+        room: HostBytes = self._staging[turn][:size]
+        yield room
+        tensor.storage.use(stream, writes=True)
+        with queueing("copy", "to the device", stream, size):
+            self._home.executor.copy_to_device(
+                tensor.memory, tensor.offset + start, room, stream.handle
+            )
+        self._uploads[turn] = stream.handle.record()

@@ -1,0 +1,103 @@
+"""What the formats share: an array's description, and a way to its bytes."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lanewise.core.layout import checked_shape
+from lanewise.core.sizes import MIB
+from lanewise.core.thread_pool import parallel_for
+from lanewise.files import Reader
+from lanewise.plugin_api import dtypes
+from lanewise.plugin_api.errors import ArgumentTypeError, FileFormatError, InvalidArgumentError
+
+Fill = Callable[[memoryview], object]
+"""Fills a buffer with an array's next bytes."""
+
+_PIECE = 4 * MIB
+_MOST_LISTED = 12
+
+
+class Malformed(Exception):
+    """Why a file is not what it claims to be. `lw.load` adds the file's name."""
+
+
+class Stored(NamedTuple):
+    """An array in a file. `dtype` has the file's byte order, or is the name of one we lack."""
+
+    name: str
+    dtype: np.dtype[Any] | str
+    shape: tuple[int, ...]
+    offset: int
+    is_fortran: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        """Of a dtype that we have."""
+        return math.prod(self.shape) * np.dtype(self.dtype).itemsize
+
+
+class Contents(Protocol):
+    """An open file of arrays, whose sizes are checked against the file's as they are described."""
+
+    format: str
+    names: Sequence[str]
+    metadata: Mapping[str, str]
+
+    def describe(self, name: str) -> Stored:
+        """Read no more than a header."""
+
+    def stream(self, arrays: Sequence[Stored]) -> Iterator[tuple[Stored, Fill]]:
+        """Yield the arrays, in the order that reads best. Finish each before the next."""
+
+
+class Outgoing(NamedTuple):
+    """An array to save. `fetch` brings it to the host, contiguous and in little-endian order."""
+
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    nbytes: int
+    fetch: Callable[[], NDArray[np.uint8]]
+
+
+def require_possible(stored: Stored, what: str) -> Stored:
+    """Refuse a shape that no tensor can have."""
+    try:
+        if not isinstance(stored.dtype, str):
+            checked_shape(stored.shape, stored.dtype)
+    except (InvalidArgumentError, ArgumentTypeError) as error:
+        raise Malformed(f"in the header of {what}, {error}") from None
+    return stored
+
+
+def tensor_dtype(stored: Stored, file: Reader) -> np.dtype[Any]:
+    """Return the dtype in which an array loads."""
+    if not isinstance(stored.dtype, str):
+        return dtypes.as_dtype(stored.dtype)
+    raise FileFormatError(
+        f"cannot read {file}: {repr(stored.name) if stored.name else 'it'} holds {stored.dtype}, "
+        f"but a tensor is one of {dtypes.names(dtypes.ALL)}"
+    )
+
+
+def filling_from(file: Reader, offset: int) -> Fill:
+    """Read on from an offset, with every thread."""
+
+    def fill(target: memoryview) -> None:
+        nonlocal offset
+        starts = range(0, len(target), _PIECE)
+        parallel_for(
+            lambda i: file.read_into(offset + starts[i], target[starts[i] :][:_PIECE]), len(starts)
+        )
+        offset += len(target)
+
+    return fill
+
+
+def listed(names: Sequence[object]) -> str:
+    """List the first few names for a message."""
+    more = f" and {len(names) - _MOST_LISTED} more" if len(names) > _MOST_LISTED else ""
+    return (", ".join(map(str, names[:_MOST_LISTED])) or "none") + more
