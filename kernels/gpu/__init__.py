@@ -27,4 +27,6 @@ def register(registry: Registry) -> None:
     for label in ("", "portable"):
         registry.add_kernel("MatMul", "GPU", matmul.MatMul, label=label, replayable=True)
     inexact = dtypes.FLOATING + dtypes.COMPLEX
-    registry.add_kernel("MatMul", "cuda", cublas.CublasMatMul, priority=1, T=inexact)
+    registry.add_kernel(
+        "MatMul", "cuda", cublas.CublasMatMul, priority=1, replayable=True, T=inexact
+    )

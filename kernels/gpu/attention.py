@@ -13,8 +13,8 @@ from lanewise.kernels.gpu.geometry import (
     padded,
     power_of_two,
 )
-from lanewise.kernels.gpu.matmul import batch_axes
 from lanewise.kernels.gpu.plans import Launch, PlannedKernel, instantiate, work_dtype
+from lanewise.kernels.gpu.products import batch_axes
 from lanewise.plugin_api import KernelConstruction, KernelContext
 
 _THREADS = 128

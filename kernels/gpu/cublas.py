@@ -10,8 +10,10 @@ import numpy as np
 import lanewise as lw
 from lanewise.kernels.gpu.elementwise import plan_copy
 from lanewise.kernels.gpu.geometry import View
-from lanewise.kernels.gpu.matmul import MatMul, batch_axes, fold_batch, is_one_matrix, plan_matmul
+from lanewise.kernels.gpu.matmul import MatMul, plan_matmul
+from lanewise.kernels.gpu.matvec import is_matvec
 from lanewise.kernels.gpu.plans import Plan, work_dtype
+from lanewise.kernels.gpu.products import batch_axes, fold_batch, is_one_matrix
 from lanewise.plugin_api import KernelConstruction, KernelContext
 from lanewise.plugin_api.errors import FailedPreconditionError
 
@@ -37,7 +39,8 @@ class CublasMatMul(MatMul):
         self._library = _library(construction.device.ordinal)
 
     def plan(self, out: View, *inputs: View) -> Plan:
-        if self._library is None:
+        # Memory bounds a product with a vector, and a graph can replay our own launch.
+        if self._library is None or is_matvec(fold_batch(out, *inputs)[0]):
             return plan_matmul(out, *inputs)
         return plan_gemm(self._library, out, *inputs)
 
@@ -120,16 +123,28 @@ class _Gemm:
     zero: int
 
     def __call__(self, ctx: KernelContext, out: lw.Tensor, *operands: lw.Tensor) -> None:
+        lw.apply(_GEMM, (out, *operands), {"plan": self, "stream": ctx.stream})
+
+    def queue(self, stream: lw.Stream, out: lw.Tensor, *operands: lw.Tensor) -> None:
         a, b, kind = self.a, self.b, self.data_type
         batch, rows, columns, inner = self.sizes
         self.library.gemm(
-            ctx.stream,
+            stream,
             *(b.operation, a.operation, columns, rows, inner, self.one),
             *(operands[1].address, kind, b.leading, b.batch_stride),
             *(operands[0].address, kind, a.leading, a.batch_stride),
             *(self.zero, out.address, kind, columns, rows * columns),
             *(batch, self.compute_type, _DEFAULT_ALGORITHM),
         )
+
+
+def _queue(*tensors: lw.Tensor, plan: _Gemm, stream: lw.Stream) -> tuple[()]:
+    plan.queue(stream, *tensors)
+    return ()
+
+
+# As an operation, the call shows whoever records launches that this product is more than those.
+_GEMM = lw.Primitive("cuBLAS", _queue, is_stateful=True)
 
 
 @dataclass(frozen=True, slots=True)

@@ -12,21 +12,17 @@ from lanewise.kernels.gpu.geometry import (
     divide_up,
     pack_axes,
     pack_integers,
-    shared_axes,
-    simplify,
 )
+from lanewise.kernels.gpu.matvec import is_matvec, plan_matvec
 from lanewise.kernels.gpu.plans import (
     ENOUGH_BLOCKS,
-    MAX_GRID_HEIGHT,
     Launch,
     Plan,
     PlannedKernel,
-    TwoPasses,
     instantiate,
     work_dtype,
 )
-from lanewise.kernels.gpu.reducers import summing
-from lanewise.kernels.gpu.reductions import plan_merge
+from lanewise.kernels.gpu.products import batch_axes, fold_batch, in_shares
 from lanewise.plugin_api import KernelConstruction
 
 # As in matmul.cu.
@@ -35,10 +31,7 @@ _THREADS = _SIDE * _SIDE
 _DEPTH = 8
 
 _ENOUGH_TILES = ENOUGH_BLOCKS // 8
-
-# A share of the inner axis is summed in order, so its length bounds the rounding error.
 _MIN_SHARE = 256
-_MAX_SHARE = 1 << 15
 
 
 class MatMul(PlannedKernel):
@@ -49,43 +42,16 @@ class MatMul(PlannedKernel):
         return plan_matmul(out, *inputs)
 
 
-def batch_axes(*views: View) -> list[Axis]:
-    """Return the simplified batch axes of the output and the operands."""
-    batches = [view.part(slice(-2)) for view in views]
-    return simplify(shared_axes(batches[0].shape, *batches), len(views))
-
-
-def is_one_matrix(view: View) -> bool:
-    """Say whether every matrix of a batch is the same one."""
-    return not any(view.broadcast_strides(len(view.shape))[:-2])
-
-
-def fold_batch(out: View, a: View, b: View) -> tuple[View, View, View]:
-    """Make one tall product of a batch that shares `b`, if the strides of `a` allow it."""
-    without_columns = [view.part(slice(-1)) for view in (out, a)]
-    rows = simplify(shared_axes(out.shape[:-1], *without_columns), 2)
-    if len(rows) > 1 or not is_one_matrix(b):
-        return out, a, b
-    out, a = (
-        view._replace(shape=(rows[0].size, view.shape[-1]), strides=(stride, view.strides[-1]))
-        for view, stride in zip((out, a), rows[0].strides, strict=True)
-    )
-    return out, a, b.part(slice(-2, None))
-
-
 def plan_matmul(out: View, a: View, b: View) -> Plan:
     """Plan `a @ b` into the contiguous `out`."""
     out, a, b = fold_batch(out, a, b)
+    if is_matvec(out):
+        return plan_matvec(out, a, b)
     inner, tile = a.shape[-1], _choose_tile(out)
     wanted = min(2 * _ENOUGH_TILES // _count_tiles(out, tile), inner // _MIN_SHARE)
-    shares = min(max(wanted, divide_up(inner, _MAX_SHARE)), MAX_GRID_HEIGHT)
-    if shares <= 1:
-        return _launch(out, a, b, tile, max(inner, 1))
-    share = divide_up(inner, shares * _DEPTH) * _DEPTH
-    work = work_dtype(out.dtype)
-    partials = View.contiguous(work, (divide_up(inner, share), math.prod(out.shape)))
-    first = _launch(View.contiguous(work, out.shape), a, b, tile, share)
-    return TwoPasses(first, partials, plan_merge(summing(out.dtype), out.dtype, partials))
+    return in_shares(
+        out, inner, wanted, _DEPTH, lambda target, share: _launch(target, a, b, tile, share)
+    )
 
 
 def _choose_tile(out: View) -> int:

@@ -164,6 +164,14 @@ MATMULS = {
     "matmul shared right": Case(MATMUL, [Input(3, 5, 9), Input(9, 7)]),
     "matmul broadcast batch": Case(MATMUL, [Input(2, 1, 9, 10), Input(3, 10, 6)], "complex64"),
     "matmul int32": Case(MATMUL, [Input(34, 20), Input(20, 36)], "int32"),
+    "matmul row by columns": Case(MATMUL, [Input(1, 600), Input(600, 44)]),
+    "matmul row by rows": Case(MATMUL, [Input(1, 2056), Input(11, 2056).T]),
+    "matmul rows by column": Case(MATMUL, [Input(70, 24), Input(24, 1)], "bfloat16"),
+    "matmul columns by column": Case(MATMUL, [Input(700, 72).T, Input(700, 1)], "float16"),
+    "matmul row, strided": Case(MATMUL, [Input(1, 62)[:, ::-2], Input(32, 38)[1:, 1:]], "int8"),
+    "matmul rows in a batch": Case(MATMUL, [Input(2, 3, 1, 8), Input(3, 5, 8).T], "complex64"),
+    "matmul dot": Case(MATMUL, [Input(1, 5001), Input(5001, 2)[:, :1]], "float64"),
+    "matmul outer": Case(MATMUL, [Input(1, 1), Input(1, 300)]),
 }
 
 CASES = ELEMENTWISE | REDUCTIONS | NN | ORDERING | MATMULS

@@ -137,6 +137,16 @@ def test_matmul_reads_each_element_once_a_tile(sim):
     assert launch.global_loads.sectors == launch.global_loads.ideal_sectors
 
 
+@pytest.mark.parametrize("matrix", [Input(768, 2304), Input(2304, 768).T])
+def test_a_matrix_by_a_vector_is_read_once_in_whole_sectors(sim, matrix):
+    (launch, *_), input_bytes = profile(Case(MATMUL, [Input(1, 768), matrix]), sim)
+    # Each pack of the matrix takes one load of the vector, which stays in the cache.
+    assert launch.global_loads.requests == 2 * (input_bytes - 4 * 768) // (32 * 16)
+    assert launch.global_loads.sectors == launch.global_loads.ideal_sectors
+    assert (launch.bank_conflicts, launch.local_bytes) == (0, 0)
+    assert math.prod(launch.grid) >= MULTIPROCESSORS
+
+
 @pytest.mark.parametrize("rows", [1, 2, 3, 64, 4096, 2**14, 2**22, 2**27, 2**28 // 3])
 @pytest.mark.parametrize("axis", [0, 1])
 def test_any_shape_of_a_gibibyte_fills_a_card(rows, axis):

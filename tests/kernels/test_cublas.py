@@ -84,6 +84,25 @@ def test_without_cublas_the_portable_kernel_is_planned(monkeypatch):
     assert plan.kernel.name == "matmul_float32"
 
 
+@pytest.mark.parametrize(("rows", "calls"), [(1, 0), (2, 3)])
+def test_a_graph_replays_products_with_a_vector_and_calls_cublas_for_the_rest(
+    sim, define, monkeypatch, rows, calls
+):
+    asked = []
+    monkeypatch.setattr(
+        cublas, "_library", lambda _: SimpleNamespace(gemm=lambda *x: asked.append(x))
+    )
+    product = define(inputs=["a: T", "b: T"], shape=lambda a, b, **_: a)
+    product.kernel("GPU", replayable=True)(cublas.CublasMatMul)
+    function = lw.function(lambda a, b: product(a, b))
+    for _ in range(3):
+        with lw.profile(quiet=True) as timeline:
+            function(lw.ones((rows, 8), dtype="float32"), lw.ones((8, 8), dtype="float32"))
+    assert len(asked) == calls
+    launches = [span.name for span in timeline.spans if span.kind == "launch"]
+    assert launches == ([] if calls else ["matvec_float32"])
+
+
 @pytest.mark.parametrize(
     "dtype", ["float16", "bfloat16", "float32", "float64", "complex64", "complex128"]
 )

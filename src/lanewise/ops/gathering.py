@@ -19,6 +19,9 @@ from lanewise.plugin_api import dtypes, shapes
 from lanewise.plugin_api.errors import IndexTypeError, InvalidArgumentError, OutOfRangeError
 from lanewise.plugin_api.shapes import Shape
 
+# Reading this many costs one wait, where their extremes would cost two launches and two waits.
+_FEW_INDICES = 1024
+
 CHECK_INDEX = define_op(
     "CheckIndex",
     inputs=["index: T"],
@@ -33,9 +36,12 @@ CHECK_INDEX = define_op(
 def _check_extremes(index: Tensor, *, size: int, wraps: bool, what: str) -> Tensor:
     if not index.size:
         return astype(index, "int64")
-    # Both are queued before either is read.
-    extremes = reductions.min(index), reductions.max(index)
-    low, high = map(int, extremes)
+    if index.size <= _FEW_INDICES and not index.device.is_custom:
+        values = index.numpy()
+        low, high = int(values.min()), int(values.max())
+    else:
+        # Both are queued before either is read.
+        low, high = map(int, (reductions.min(index), reductions.max(index)))
     if high >= size or low < (-size if wraps else 0):
         wrong = high if high >= size else low
         raise OutOfRangeError(f"index {wrong} is outside {what}, which has length {size}")
