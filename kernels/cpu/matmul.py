@@ -1,10 +1,11 @@
-"""Matrix products, by the BLAS that NumPy brings."""
+"""Matrix products, by the BLAS that NumPy brings, but for a large matrix by a vector."""
 
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from lanewise.kernels.cpu import matvec
 from lanewise.kernels.cpu.parts import HALVES
 from lanewise.kernels.cpu.quiet import quiet
 from lanewise.plugin_api import KernelContext
@@ -12,9 +13,11 @@ from lanewise.plugin_api import KernelContext
 
 def _matmul(ctx: KernelContext) -> None:
     a, b = ctx.inputs
-    out = ctx.allocate_output(0).host_view()
+    out = ctx.allocate_output(0)
+    if max(a.size, b.size) >= matvec.SMALLEST and matvec.try_product(out, a, b):
+        return
     multiply = _through_float32 if out.dtype in HALVES else np.matmul
-    quiet().run(multiply, a.host_view(), b.host_view(), out)
+    quiet().run(multiply, a.host_view(), b.host_view(), out.host_view())
 
 
 def _through_float32(a: NDArray[Any], b: NDArray[Any], out: NDArray[Any]) -> None:

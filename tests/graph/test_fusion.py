@@ -81,6 +81,25 @@ def test_views_and_other_axes(device, fn, shape, launches):
     assert_fuses(fn, normal(*shape), launches=launches)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(
+    "fn",
+    [
+        lambda x, row: lw.nn.layer_norm(x, row, row * 2),
+        lambda x, row: lw.nn.layer_norm(x),
+        lambda x, row: lw.nn.rms_norm(x, row, eps=0.5),
+        lambda x, row: lw.nn.softmax(x + row),
+        lambda x, row: lw.nn.softmax(x, 0),
+        lambda x, row: x[:, None] @ x.T + 1,
+    ],
+)
+def test_small_composite_ops_fuse_on_the_cpu(fn, dtype):
+    x, row = normal(7, 40, dtype=dtype), normal(40, dtype=dtype, seed=1)
+    assert working_ops(assert_as_eager(fn, x, row).graph(x, row)) == ["Fused"]
+    x[0, 0], x[1, 1], x[2], x[3], x[4] = lw.nan, lw.inf, -lw.inf, x[3] + 1e6, x[4] * 1e15
+    assert_as_eager(fn, x, row, rtol=1e-4)
+
+
 def test_a_large_job_is_shared_among_threads():
     x, row = normal(1030, 1001), normal(1001)
     for fn in HEADLINE.values():

@@ -112,7 +112,7 @@ def test_results_are_new_unless_they_are_views_of_inputs(device):
         lambda x: x - lw.mean(x, axis=0),
         lambda x: x.reshape(-1)[1::2] / x.shape[0],
         lambda x: lw.concat([x, lw.ones((x.shape[0] + 1, 3), dtype=x.dtype)]),
-        lambda x: lw.nn.softmax(x @ x.T, 0) * lw.arange(x.shape[0]),
+        lambda x: lw.nn.softmax(x @ x.T, 0) * lw.arange(x.shape[0]).astype(x.dtype),
         lw.grad(lambda x: lw.mean(lw.tanh(x[1:]) * lw.var(x, axis=0))),
     ],
 )

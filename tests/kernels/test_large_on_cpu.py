@@ -16,6 +16,7 @@ from tests.kernels.reference import (
     ADD,
     COPY,
     EXP,
+    MATMUL,
     MULTIPLY,
     Case,
     Input,
@@ -31,6 +32,13 @@ CASES = {
     "add a column": Case(ADD, [Input(3, 100_001), Input(3, 1)], "int16"),
     "add transposed": Case(ADD, [Input(2, 401, 400), Input(2, 400, 401).T]),
     "multiply": Case(MULTIPLY, [Input(300_001)[::-1], Input()], "bfloat16"),
+    "row by columns": Case(MATMUL, [Input(1, 709), Input(709, 771)]),
+    "row by many rows": Case(MATMUL, [Input(1, 1, 4301), Input(4301, 300)[::-1, 3:]], "float64"),
+    "row by rows": Case(MATMUL, [Input(1, 771), Input(709, 771).T]),
+    "rows by a column": Case(MATMUL, [Input(1925, 300)[:, 1:], Input(299, 1)], "float64"),
+    "columns by a column": Case(MATMUL, [Input(709, 771).T, Input(709, 1)]),
+    "strided row": Case(MATMUL, [Input(1, 1418)[:, ::2], Input(709, 771)]),
+    "rows of a batch": Case(MATMUL, [Input(2, 1, 709), Input(709, 771)]),
     "exp": Case(EXP, [Input(601, 503)]),
     "exp strided": Case(EXP, [Input(600_001)[::2]]),
     "copy": Case(COPY, [Input(601, 503).T], "complex64"),
@@ -109,13 +117,34 @@ def run(program, **environment):
 @pytest.mark.parametrize("name", CASES)
 def test_matches_the_reference(name):
     arrays, _ = CASES[name].make(lw.device("cpu"))
-    assert arrays[0].size >= LARGE
+    assert max(x.size for x in arrays) >= LARGE
     CASES[name].check(lw.device("cpu"))
 
 
 def test_any_number_of_threads_gives_the_same_bits_and_a_warm_start_needs_no_numba():
     alone, _ = run(PROGRAM, LANEWISE_NUM_THREADS="1")
     assert run(PROGRAM, LANEWISE_NUM_THREADS="7") == [alone, "False"]
+
+
+def test_products_with_a_vector_from_many_threads_and_after_a_fork():
+    program = """
+import hashlib, os
+from concurrent.futures import ThreadPoolExecutor
+import numpy as np, lanewise as lw
+matrix = np.random.default_rng(0).normal(size=(900, 900))
+def products(seed):
+    x = np.random.default_rng(seed).normal(size=900)
+    found = [(lw.asarray(x) @ lw.asarray(m)).numpy() for m in (matrix, matrix.T)]
+    assert np.allclose(found, [np.einsum("i,ij", x, m) for m in (matrix, matrix.T)])
+    return np.array(found).tobytes()
+with ThreadPoolExecutor(4) as pool:
+    results = list(pool.map(products, range(300)))
+if not os.fork():
+    os._exit(products(0) != results[0])
+print(hashlib.sha256(b"".join(results)).hexdigest(), os.wait()[1])
+"""
+    digest, status = run(program, LANEWISE_NUM_THREADS="1")
+    assert run(program, LANEWISE_NUM_THREADS="7") == [digest, "0"] == [digest, status]
 
 
 def test_small_inputs_and_registering_do_not_import_numba():

@@ -4,6 +4,7 @@ Loops take pointers, strides in elements, and the ranges of the part that they a
 """
 
 from lanewise.kernels.cpu.loops.elementwise import random_words, unary
+from lanewise.kernels.cpu.loops.matvec import dot_rows, weigh_rows
 from lanewise.kernels.cpu.loops.norms import norm_rows
 from lanewise.kernels.cpu.loops.reductions import reduce_columns, reduce_rows
 from lanewise.kernels.cpu.loops.softmax import (
@@ -14,6 +15,7 @@ from lanewise.kernels.cpu.loops.softmax import (
 from lanewise.kernels.cpu.loops.transposing import transpose
 
 __all__ = [
+    "dot_rows",
     "norm_rows",
     "random_words",
     "reduce_columns",
@@ -23,4 +25,5 @@ __all__ = [
     "softmax_short_rows",
     "transpose",
     "unary",
+    "weigh_rows",
 ]

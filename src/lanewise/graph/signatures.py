@@ -120,15 +120,15 @@ class InputSignature:
 
 def sharing(tensors: Sequence[Tensor], written: Sequence[int], name: str) -> Sharing:
     """Return which tensors share memory with one that is written, and how far apart they lie."""
-    groups: dict[int, list[int]] = {}
-    for position, x in enumerate(tensors):
-        groups.setdefault(id(x.storage), []).append(position)
     targets = {id(tensors[position].storage) for position in written}
     _refuse_hidden_overlaps(tensors, targets, name)
+    groups: dict[int, list[int]] = {}
+    for position, x in enumerate(tensors):
+        if id(x.storage) in targets:
+            groups.setdefault(id(x.storage), []).append(position)
     return tuple(
         (first, other, tensors[other].offset - tensors[first].offset)
-        for storage, (first, *others) in groups.items()
-        if storage in targets
+        for first, *others in groups.values()
         for other in others
     )
 
