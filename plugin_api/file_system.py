@@ -32,6 +32,13 @@ class RandomAccessFile:
         """Fill `target`, whose range lies within `size`, and return how many bytes came."""
         raise NotImplementedError
 
+    def map_privately(self) -> Any:
+        """Return a writable buffer of the whole file whose writes reach nobody else, or None.
+
+        It outlives `close`, and is released with its last reference.
+        """
+        return None
+
     def has_changed(self) -> bool:
         """Say whether reads may have seen more than one version of the file."""
         return False

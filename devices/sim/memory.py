@@ -54,8 +54,9 @@ class SimMemory(DeviceMemory):
     number: int = 0
     table_address: int = 0
     failure: Failure | None = None
-    # For the `init` check. With neither, nothing has been written.
+    # For the `init` check. With neither, only the first `defined_prefix` bytes are written.
     all_defined: bool = False
+    defined_prefix: int = 0
     shadow: Buffer | None = None
     # For the `stream` check.
     history: "History | None" = None

@@ -1,7 +1,9 @@
+import json
 import os
 import pty
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -122,6 +124,28 @@ def test_loaded_tensors_are_their_own(tmp_path):
     assert not np.load(path).any()
     path.write_bytes(b"")
     assert float(lw.sum(loaded)) == 100_000
+
+
+@pytest.mark.parametrize("dtype", ["<f4", ">f4"])
+@pytest.mark.parametrize("uri", ["{}/a.npy", "local://{}/a.npy"])
+def test_mapped_tensors_outlive_their_file_and_never_write_to_it(tmp_path, device, uri, dtype):
+    array, uri = np.arange(6).reshape(2, 3).T.astype(dtype), uri.format(tmp_path)
+    np.save(tmp_path / "a.npy", array)
+    changed, kept = (lw.load(uri, mmap=True) for _ in range(2))
+    is_mapped = str(tmp_path) in Path("/proc/self/maps").read_text()
+    assert is_mapped == (device.host_memory and dtype == "<f4" and "://" not in uri)
+    changed += 1
+    lw.save(uri, changed)
+    assert_same({"kept": kept, "saved": lw.load(uri)}, {"kept": array, "saved": array + 1})
+
+
+def test_mapping_reads_what_is_not_aligned(tmp_path):
+    spans = {"a": ("U8", 0, 1), "b": ("I16", 1, 3)}
+    header = {x: {"dtype": t, "shape": [], "data_offsets": span} for x, (t, *span) in spans.items()}
+    text = json.dumps(header).encode().ljust(200)
+    (tmp_path / "a").write_bytes(len(text).to_bytes(8, "little") + text + b"\7\1\2")
+    loaded = lw.load(tmp_path / "a", mmap=True)
+    assert (int(loaded["a"]), int(loaded["b"]), loaded["b"].device_pointer() % 2) == (7, 513, 0)
 
 
 def test_onto_a_parallel_device(tmp_path):

@@ -19,19 +19,25 @@ def shadow_of(memory: SimMemory) -> HostBytes:
     with streams.lock:
         if memory.shadow is None:
             memory.shadow = Buffer(memory.nbytes)
+            memory.shadow.bytes[: memory.defined_prefix] = DEFINED
             memory.row.shadow = 0 if memory.all_defined else memory.shadow.host
         return memory.shadow.bytes
 
 
 def define(memory: SimMemory, offset: int, nbytes: int) -> None:
-    if nbytes == memory.nbytes:
+    with streams.lock:
+        # An upload in pieces, from the start on, needs no shadow.
+        extends_prefix = offset <= memory.defined_prefix and memory.shadow is None
+        if extends_prefix:
+            memory.defined_prefix = max(memory.defined_prefix, offset + nbytes)
+    if memory.nbytes in (nbytes, memory.defined_prefix):
         define_all(memory)
-    else:
+    elif not extends_prefix:
         shadow_of(memory)[offset : offset + nbytes] = DEFINED
 
 
 def copy(target: SimMemory, to: int, source: SimMemory, start: int, nbytes: int) -> None:
     if source.all_defined:
         define(target, to, nbytes)
-    elif source.shadow is not None or target.shadow is not None:
+    elif any(x.shadow is not None or x.defined_prefix for x in (source, target)):
         shadow_of(target)[to : to + nbytes] = shadow_of(source)[start : start + nbytes]

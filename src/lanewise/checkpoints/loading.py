@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from lanewise.checkpoints import npy_format, npz_format
 from lanewise.checkpoints.progress import progress_bar
-from lanewise.checkpoints.receiving import Receiver
+from lanewise.checkpoints.receiving import Receiver, mapped
 from lanewise.checkpoints.safetensors_format import Safetensors
 from lanewise.checkpoints.stored import Contents, Malformed, listed, tensor_dtype
 from lanewise.core.device import Device
@@ -44,26 +44,30 @@ def load(
     device: Device | str | None = None,
     *,
     names: str | Iterable[str] | None = None,
+    mmap: bool = False,
     progress: bool = True,
 ) -> Any:
     """Return the tensors of a safetensors or .npz file, as a dict, or the one of an .npy.
 
-    With `names`, the others are not read. The format is told from the contents.
+    With `names`, the others are not read. The format is told from the contents. With `mmap`,
+    tensors on `cpu` are the file's own pages where they can be, so the file must not be rewritten
+    in place while they live.
     """
     target = named_device(device)
     with _opened(uri) as (file, contents):
         arrays = [contents.describe(name) for name in _chosen(file, contents, names)]
         for stored in arrays:
             layout_of(target, tensor_dtype(stored, file), stored.shape)
-        sizes = [stored.nbytes for stored in arrays]
+        can_map = mmap and target.host_memory and contents.format != "npz"
+        tensors = mapped(file, arrays, target) if can_map else {}
+        unread = [stored for stored in arrays if stored.name not in tensors]
+        sizes = [stored.nbytes for stored in unread]
         with (
             progress_bar(f"Loading {Location(uri).name}", sum(sizes), progress) as advance,
             contextlib.closing(Receiver(target, max(sizes, default=0), advance)) as receiver,
         ):
-            tensors = {
-                stored.name: receiver.receive(stored, fill)
-                for stored, fill in contents.stream(arrays)
-            }
+            for stored, fill in contents.stream(unread):
+                tensors[stored.name] = receiver.receive(stored, fill)
         file.check_unchanged()
     if contents.format == "npy":
         return tensors[""]

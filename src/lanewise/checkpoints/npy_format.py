@@ -41,7 +41,8 @@ class Npy:
         return self._stored
 
     def stream(self, arrays: Sequence[Stored]) -> Iterator[tuple[Stored, Fill]]:
-        yield self._stored, filling_from(self._file, self._stored.offset)
+        for stored in arrays:
+            yield stored, filling_from(self._file, stored.offset)
 
 
 def parse_header(name: str, start: bytes, size: int) -> Stored:

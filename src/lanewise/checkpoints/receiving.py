@@ -2,7 +2,7 @@
 
 import contextlib
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 
 from lanewise.checkpoints.progress import Advance
 from lanewise.checkpoints.stored import Fill, Stored
+from lanewise.core.copies import can_wrap, wrap
 from lanewise.core.device import Device
 from lanewise.core.device_names import host_device
 from lanewise.core.layout import layout_of
 from lanewise.core.observing import queueing
 from lanewise.core.sizes import MIB
 from lanewise.core.tensor import Tensor, allocate
+from lanewise.files import Reader
 from lanewise.ops.views import permute_dims
 from lanewise.plugin_api import Event, HostBytes, dtypes
 
@@ -74,3 +76,13 @@ class Receiver:
                 tensor.memory, tensor.offset + start, room, stream.handle
             )
         self._uploads[turn] = stream.handle.record()
+
+
+def mapped(file: Reader, arrays: Sequence[Stored], device: Device) -> dict[str, Tensor]:
+    """Return those of the arrays that a tensor on the host can use where they lie in the file."""
+    pages, tensors = file.map_privately(), {}
+    for name, dtype, shape, offset, is_fortran in () if pages is None else arrays:
+        array = np.ndarray(shape, dtype, pages, offset, order="F" if is_fortran else "C")
+        if array.size and can_wrap(array):
+            tensors[name] = wrap(array, device)
+    return tensors

@@ -49,6 +49,11 @@ class Reader(Handle):
         if len(target) < len(whole):
             raise self._past_the_end(offset + len(whole), target)
 
+    def map_privately(self) -> Any:
+        """Return the file as a copy-on-write buffer, or None if its file system has none."""
+        with self._lease, restated("map", self):
+            return self._file.map_privately() if self.size else None
+
     def check_unchanged(self) -> None:
         """Raise if the reads so far may have seen more than one version of the file."""
         with self._lease, restated("read", self):

@@ -83,6 +83,9 @@ class _Reading(RandomAccessFile):
             done += count
         return done
 
+    def map_privately(self) -> mmap.mmap:
+        return mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY)
+
     def has_changed(self) -> bool:
         return self._version() != self._opened_as
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import lanewise as lw
+from lanewise.core.copies import write
 from tests.sim.execution.kernels import Kernels
 
 pytestmark = pytest.mark.usefixtures("all_checks")
@@ -49,6 +50,18 @@ def test_only_what_was_written_may_be_used(sim, writer, copier):
     WRITERS[writer](x)
     x = COPIERS[copier](x)
     assert [is_written(x, at) for at in (0, 19, 20, 31)] == [True, True, False, False]
+
+
+@pytest.mark.parametrize("starts", [(0, 8), (0, 16), (8, 0, 24), (0, 8, 16, 24)])
+def test_an_upload_in_pieces(sim, starts):
+    x = lw.empty(32, dtype=np.float32)
+    for start in starts:
+        write(x[start : start + 8], np.ones(8, np.float32), sim.current_stream)
+    sim.synchronize()
+    assert (x.memory.shadow is None) == (starts == tuple(range(0, 8 * len(starts), 8)))
+    assert [is_written(x, at + 7) for at in (0, 8, 16, 24)] == [
+        at in starts for at in (0, 8, 16, 24)
+    ]
 
 
 def test_reused_memory_is_unwritten_again(sim):
