@@ -1,8 +1,9 @@
 PYTHON ?= python3
 BIN := .venv/bin
-INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+PIP := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+INSTALL := $(PIP) -c constraints.txt
 
-.PHONY: run test lint bench conformance gpu-check
+.PHONY: run test lint bench conformance gpt2 gpu-check
 
 run: .venv/installed
 	$(BIN)/lanewise compare examples/softmax.py
@@ -24,6 +25,10 @@ conformance: .venv/installed-dev
 	cd tests/numba_suite && ../../$(BIN)/python -m pytest -q --lanewise -n auto --tb=line \
 		numba.cuda.tests.cudapy numba.cuda.tests.doc_examples
 
+# Downloads PyTorch, transformers and 350 MB of weights.
+gpt2: .venv/installed-peers
+	GPT2_MODEL=distilbert/distilgpt2 $(BIN)/python -m pytest -q -s --timeout 1800 tests/test_gpt2_example.py
+
 # Installs nothing, so that it runs with no network.
 gpu-check:
 	$(if $(wildcard .venv/installed-dev),$(BIN)/python,$(PYTHON)) scripts/gpu_check.py
@@ -38,3 +43,8 @@ $(BIN)/python:
 .venv/installed-dev: pyproject.toml constraints.txt | $(BIN)/python
 	$(INSTALL) -e '.[dev]'
 	touch $@ .venv/installed
+
+# Without the constraints, since PyTorch pins CUDA's wheels in its own way.
+.venv/installed-peers: .venv/installed-dev
+	$(PIP) torch==2.13.0 jax==0.10.2 transformers==5.27.1
+	touch $@
