@@ -9,11 +9,15 @@ import pytest
 import lanewise as lw
 from lanewise import errors, files
 from tests.files.helpers import append, read, write
-from tests.processes import output_of
+from tests.processes import output_of, python
 
 URI = "gs://bucket/a"
 OLD, NEW = (np.random.default_rng(seed).bytes(20_000) for seed in range(2))
 ALWAYS = 6
+
+
+def settings(gcs):
+    return {"FSSPEC_GS_TOKEN": "anon", "STORAGE_EMULATOR_HOST": f"http://127.0.0.1:{gcs.port}"}
 
 
 @pytest.fixture(params=["direct", "cached"])
@@ -240,6 +244,20 @@ def test_a_forked_child_connects_again(gcs):
         print(lw.files.open_random_access("{URI}").read())
     """
     assert output_of(code).split() == ["b'data'"] * 2
+
+
+def test_a_writer_that_is_left_open_is_flushed_at_exit(gcs):
+    gcs.put("a", b"old")
+    output_of(f"log = lw.files.open_appendable('{URI}'); log.append(b'new')", **settings(gcs))
+    assert gcs.live["a"].data == b"oldnew"
+
+
+def test_the_command_line(gcs, tmp_path):
+    lw.save(f"{URI}.safetensors", {"x": np.ones(3), "other": np.ones(5)})
+    (job := tmp_path / "job.py").write_text("def main(x): assert x.shape == (3,); return x + 1")
+    arguments = ["compare", job, f"{URI}.safetensors:x", "--runs", 1, "--device", "cpu"]
+    done = python("-m", "lanewise", *arguments, **settings(gcs))
+    assert done.returncode == 0, done.stderr
 
 
 def test_without_gcsfs_the_other_schemes_work():
