@@ -1,6 +1,6 @@
 """GPT-2 on any device: generating with a key-value cache, and fine-tuning that resumes.
 
-    pip install huggingface-hub tokenizers
+    pip install huggingface-hub 'tokenizers<1'
     python examples/gpt2.py generate "A kernel is" --device gpu
     python examples/gpt2.py finetune book.txt tuned.safetensors --steps 20
     python examples/gpt2.py generate "A kernel is" --checkpoint tuned.safetensors

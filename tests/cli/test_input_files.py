@@ -96,3 +96,4 @@ def test_unusable_files(compare, argument, message):
     done = compare(IDENTITY, argument)
     assert done.status == 2
     assert message in done.err
+    assert done.err.startswith("error: ")

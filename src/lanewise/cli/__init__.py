@@ -1,5 +1,6 @@
 """The `lanewise` command."""
 
+import contextlib
 import sys
 import traceback
 import warnings
@@ -53,7 +54,7 @@ def main() -> None:
         app(prog_name="lanewise")
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        ours = (Path(lanewise.__file__).parent, Path(typer.__file__).parent)
+        ours = (Path(lanewise.__file__).parent, Path(typer.__file__).parent, contextlib.__file__)
         theirs = [
             frame
             for frame in frames[1:]

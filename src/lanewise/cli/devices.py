@@ -73,4 +73,4 @@ def _additions(plugin: Any) -> str:
     parts = [f"platform {name}" for name in plugin.platforms]
     parts += [f"op {name}" for name in plugin.ops]
     parts += [f"{plugin.kernels} kernels"] if plugin.kernels else []
-    return ", ".join(parts) or "nothing"
+    return ", ".join([*parts, *plugin.others]) or "nothing"

@@ -80,6 +80,7 @@ class CustomDeviceHandle(Device):
                 name = f"{task_name()}/device:{name}:{number}"
             self._describe(*claim_name(name), task_name(), callbacks)
             custom_by_name[self.platform, self.ordinal] = self
+        current_transaction().others.append(f"a custom device {self}")
         current_transaction().undo.append(self.close)
         atexit.register(self.close)
 

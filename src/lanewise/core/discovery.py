@@ -27,6 +27,7 @@ class PluginInfo:
     ops: tuple[str, ...] = ()
     kernels: int = 0
     error: str | None = None
+    others: tuple[str, ...] = ()
 
 
 _lock = fork_safe_lock()
@@ -89,4 +90,5 @@ def _load(point: "EntryPoint") -> PluginInfo:
     except (Exception, SystemExit) as error:
         cause = f"{type(error).__name__}: {error}"
         return PluginInfo(point.name, package, error=f"{cause}. Upgrade or uninstall {package}")
-    return PluginInfo(point.name, package, tuple(added.platforms), tuple(added.ops), added.kernels)
+    named = tuple(added.platforms), tuple(added.ops)
+    return PluginInfo(point.name, package, *named, added.kernels, others=tuple(added.others))

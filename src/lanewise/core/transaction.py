@@ -20,6 +20,7 @@ class Transaction:
     ops: dict[str, "Op"] = field(default_factory=dict)
     platforms: list[str] = field(default_factory=list)
     kernels: int = 0
+    others: list[str] = field(default_factory=list)
     undo: list[Callable[[], object]] = field(default_factory=list)
 
 
@@ -49,6 +50,7 @@ def add_unique(table: dict[Any, Any], key: Any, value: Any, what: str) -> None:
         if key in table:
             raise AlreadyExistsError(f"there is already {what}")
         table[key] = value
+    current_transaction().others.append(what)
     current_transaction().undo.append(lambda: table.pop(key, None))
 
 
