@@ -142,5 +142,5 @@ def test_devices(lanewise):
     listing, report = lanewise("devices"), json.loads(lanewise("devices", "--json").out)
     names = [device["device"] for device in report["devices"]]
     assert {"cpu:0", "sim:0"} <= set(names)
-    assert all(name in listing.out for name in [*names, "gpu_kernels", "GiB"])
+    assert all(name in listing.out for name in [*names, "gpu_kernels", "gs://", "GiB"])
     assert ("cuda:0" in names) != ("cuda is unavailable: " in listing.out)
