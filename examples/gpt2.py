@@ -19,10 +19,19 @@ import lanewise as lw
 
 MODEL = "distilbert/distilgpt2"
 BETA1, BETA2, EPSILON = 0.9, 0.999, 1e-8
+USUAL = {
+    "model_type": "gpt2",
+    "activation_function": "gelu_new",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "tie_word_embeddings": True,
+}
 
 
 class GPT2:
     def __init__(self, config, uri, device):
+        if others := [key for key, usual in USUAL.items() if config.get(key, usual) != usual]:
+            raise ValueError(f"this model differs from GPT-2 in {', '.join(others)}")
         self.config, self.device = config, lw.device(device)
         # Left out: masks that older files store, a tied output layer, and Adam's state.
         unused = (".attn.bias", ".attn.masked_bias", "lm_head.weight", ".mean", ".square", "step")
@@ -118,7 +127,7 @@ def train(model, tokens, checkpoint, steps, *, every=10, rate=5e-5, batch=4, len
         chosen = windows[np.random.default_rng(step).integers(len(windows), size=batch)]
         loss = adam_step(model, state, lw.asarray(chosen, device=model.device), rate)
         if step % every == 0 or step == steps:
-            lw.save(checkpoint, everything)
+            lw.save(checkpoint, everything, format="safetensors")
         yield step, float(loss)
 
 

@@ -126,6 +126,11 @@ def test_a_resumed_run_repeats_an_unbroken_one(name, device, tmp_path):
     assert filecmp.cmp(tmp_path / "whole.safetensors", tmp_path / "broken.safetensors", False)
 
 
+def test_another_architecture_is_refused():
+    with pytest.raises(ValueError, match="differs from GPT-2 in activation_function"):
+        example.GPT2({"activation_function": "relu"}, "model.safetensors", "cpu")
+
+
 def test_the_commands(name, tmp_path):
     def run(*arguments):
         done = python(EXAMPLE, *arguments, "--model", name, cwd=tmp_path)

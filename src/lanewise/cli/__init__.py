@@ -54,7 +54,8 @@ def main() -> None:
         app(prog_name="lanewise")
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        ours = (Path(lanewise.__file__).parent, Path(typer.__file__).parent, contextlib.__file__)
+        packages = (Path(lanewise.__file__).parent, Path(typer.__file__).parent)
+        ours = (*packages, Path(contextlib.__file__))
         theirs = [
             frame
             for frame in frames[1:]
