@@ -1,4 +1,5 @@
 import importlib
+import re
 import sys
 from pathlib import Path
 
@@ -77,3 +78,10 @@ def test_the_example_is_short_and_runs():
     done = python(FILE)
     assert done.returncode == 0, done.stderr
     assert (done.stderr.count("no winner"), done.stdout.count("sectors/request")) == (4, 2)
+
+
+def test_the_tutorial_shows_the_example():
+    page = (FILE.parents[2] / "docs" / "tutorial.md").read_text()
+    blocks = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert blocks
+    assert all(block in FILE.read_text() for block in blocks)
