@@ -1,7 +1,5 @@
-import statistics
 import subprocess
 import sys
-import timeit
 
 import numpy as np
 import pytest
@@ -9,6 +7,7 @@ from safetensors.numpy import load_file, save_file
 
 import lanewise as lw
 from bench.conftest import lines
+from bench.test_graphs import in_turns
 
 MIB = 2**20
 PEAK = """
@@ -39,13 +38,8 @@ def checksums(arrays):
 
 
 def from_cold_memory(device, *calls):
-    """Return each call's median time, taking turns. No call inherits memory from the last."""
-    rounds = []
-    for _ in range(15):
-        rounds.append(
-            [timeit.timeit(call, device.release_cached_memory, number=1) for call in calls]
-        )
-    return map(statistics.median, zip(*rounds, strict=True))
+    """No call inherits memory from the last."""
+    return in_turns(*calls, count=15, before=device.release_cached_memory)
 
 
 @pytest.mark.parametrize(("peer", "mmap"), [("numpy", False), ("torch", True), ("torch", False)])

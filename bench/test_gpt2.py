@@ -1,14 +1,13 @@
 """Greedy generation with a cache, in float32. The weights are random, in distilgpt2's shapes."""
 
 import runpy
-import statistics
 import time
-import timeit
 from pathlib import Path
 
 import pytest
 
 import lanewise as lw
+from bench.test_graphs import in_turns
 from tests.peers import import_transformers
 
 torch = pytest.importorskip("torch")
@@ -104,11 +103,8 @@ def measure(ratio, weights, peer, device, place, faster_by):
 
     assert ours() == theirs()
     # The pause lets the other library's threads stop spinning.
-    rounds = [
-        [timeit.timeit(call, lambda: time.sleep(0.2), number=1) / COUNT for call in (ours, theirs)]
-        for _ in range(7)
-    ]
-    seconds = map(statistics.median, zip(*rounds, strict=True))
+    runs = in_turns(ours, theirs, count=7, before=lambda: time.sleep(0.2))
+    seconds = (run / COUNT for run in runs)
     name = f"eager PyTorch, {peer.__name__.replace('_', ' ')}"
     ratio(f"a token of GPT-2 on {device}", *seconds, peer_name=name, faster_by=faster_by)
 

@@ -33,9 +33,9 @@ def chain(x, nodes):
     return x
 
 
-def in_turns(*calls):
+def in_turns(*calls, count=41, before=lambda: None):
     """Return each call's median time. They alternate, so that a noisy moment hits all alike."""
-    rounds = [[timeit.timeit(call, number=1) for call in calls] for _ in range(41)]
+    rounds = [[timeit.timeit(call, before, number=1) for call in calls] for _ in range(count)]
     return map(statistics.median, zip(*rounds, strict=True))
 
 

@@ -58,20 +58,13 @@ def _plan(
     if is_batched or not CAN_COMPILE or dtype not in (lw.float32, lw.float64):
         return None
     itemsize, inner, is_vector_first = dtype.itemsize, a_shape[-1], a_shape[-2] == 1
-    if is_vector_first:
-        lines, (inner_stride, line_stride), vector_stride = (
-            b_shape[-1],
-            b_strides[-2:],
-            a_strides[-1],
-        )
-    elif b_shape[-1] == 1:
-        lines, (line_stride, inner_stride), vector_stride = (
-            a_shape[-2],
-            a_strides[-2:],
-            b_strides[-2],
-        )
-    else:
+    if not is_vector_first and b_shape[-1] != 1:
         return None
+    # Each operand as lines along the inner axis: their count, their stride and the inner stride.
+    rows = a_shape[-2], a_strides[-2], a_strides[-1]
+    columns = b_shape[-1], b_strides[-1], b_strides[-2]
+    matrix, vector = (columns, rows) if is_vector_first else (rows, columns)
+    (lines, line_stride, inner_stride), vector_stride = matrix, vector[-1]
     if min(lines, inner) < _SHORTEST_SIDE or vector_stride != itemsize:
         return None
     if inner_stride == itemsize:

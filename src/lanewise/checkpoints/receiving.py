@@ -10,11 +10,10 @@ from numpy.typing import NDArray
 
 from lanewise.checkpoints.progress import Advance
 from lanewise.checkpoints.stored import Fill, Stored
-from lanewise.core.copies import can_wrap, wrap
+from lanewise.core.copies import bytes_of, can_wrap, queue_upload, wrap
 from lanewise.core.device import Device
 from lanewise.core.device_names import host_device
 from lanewise.core.layout import layout_of
-from lanewise.core.observing import queueing
 from lanewise.core.sizes import MIB
 from lanewise.core.tensor import Tensor, allocate
 from lanewise.files import Reader
@@ -63,18 +62,14 @@ class Receiver:
     @contextlib.contextmanager
     def _room(self, tensor: Tensor, start: int, size: int) -> Iterator[NDArray[Any]]:
         if self._home.host_memory:
-            yield tensor.host_view().reshape(-1).view(np.uint8)[start : start + size]
+            yield bytes_of(tensor.host_view())[start : start + size]
             return
         turn, stream = next(self._turns), self._stream
         if turn in self._uploads:
             self._uploads[turn].synchronize()
         room: HostBytes = self._staging[turn][:size]
         yield room
-        tensor.storage.use(stream, writes=True)
-        with queueing("copy", "to the device", stream, size):
-            self._home.executor.copy_to_device(
-                tensor.memory, tensor.offset + start, room, stream.handle
-            )
+        queue_upload(tensor, start, room, stream)
         self._uploads[turn] = stream.handle.record()
 
 

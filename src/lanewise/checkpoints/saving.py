@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from lanewise.checkpoints import npy_format, npz_format, safetensors_format
 from lanewise.checkpoints.progress import Advance, progress_bar
 from lanewise.checkpoints.stored import Outgoing
+from lanewise.core.copies import bytes_of
 from lanewise.core.device_names import host_device
 from lanewise.core.sizes import MIB
 from lanewise.core.tensor import Tensor
@@ -116,7 +117,7 @@ def _outgoing(name: object, value: Any) -> Outgoing:
 
     def fetch() -> NDArray[np.uint8]:
         on_host = array.numpy() if isinstance(array, Tensor) else array
-        return np.ascontiguousarray(on_host, dtype).reshape(-1).view(np.uint8)
+        return bytes_of(np.ascontiguousarray(on_host, dtype))
 
     return Outgoing(dtype, array.shape, array.nbytes, fetch)
 

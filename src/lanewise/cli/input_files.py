@@ -29,7 +29,7 @@ class StoredArray(NamedTuple):
         """Return the array, contiguous and in this machine's byte order."""
         loaded = lw.load(self.uri, "cpu", names=self.key)
         tensor: lw.Tensor = loaded if self.key is None else loaded[self.key]
-        return np.require(tensor.numpy(), requirements=["C", "W"])
+        return np.asarray(tensor.host_view(), order="C")
 
 
 def find_arrays(argument: str, parameters: Sequence[str]) -> list[StoredArray]:

@@ -64,11 +64,16 @@ def upload(array: NDArray[Any], device: Device, stream: Stream | None = None) ->
 
 def write(tensor: Tensor, array: NDArray[Any], stream: Stream) -> None:
     """Copy an array over a contiguous, non-empty tensor of its size, and wait."""
-    source = _bytes_of(np.ascontiguousarray(array, tensor.dtype))
+    queue_upload(tensor, 0, bytes_of(np.ascontiguousarray(array, tensor.dtype)), stream)
+    stream.handle.synchronize()
+
+
+def queue_upload(tensor: Tensor, start: int, source: HostBytes, stream: Stream) -> None:
+    """Queue a copy to a contiguous tensor's bytes from `start` on. Keep `source` until it ends."""
+    executor, offset = tensor.device.executor, tensor.offset + start
     tensor.storage.use(stream, writes=True)
     with queueing("copy", "to the device", stream, source.size):
-        tensor.device.executor.copy_to_device(tensor.memory, tensor.offset, source, stream.handle)
-    stream.handle.synchronize()
+        executor.copy_to_device(tensor.memory, offset, source, stream.handle)
 
 
 def download(tensor: Tensor, out: NDArray[Any]) -> None:
@@ -80,10 +85,11 @@ def download(tensor: Tensor, out: NDArray[Any]) -> None:
     stream = next(iter(storage.writers()), None) or tensor.device.current_stream
     storage.use(stream, writes=False)
     with queueing("copy", "to the host", stream, tensor.nbytes):
-        executor.copy_to_host(_bytes_of(out), storage.memory, tensor.offset, stream.handle)
+        executor.copy_to_host(bytes_of(out), storage.memory, tensor.offset, stream.handle)
     stream.handle.synchronize()
     executor.check(storage.memory)
 
 
-def _bytes_of(array: NDArray[Any]) -> HostBytes:
+def bytes_of(array: NDArray[Any]) -> HostBytes:
+    """Return a flat view of a contiguous array."""
     return array.reshape(-1).view(np.uint8)

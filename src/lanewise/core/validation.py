@@ -81,10 +81,7 @@ def validate_engine(engine: TracingEngine) -> None:
 
 def validate_client(device_type: str, client_class: type[Client]) -> None:
     """Raise `PluginError` unless this is a class of clients, for a device type."""
-    if not (isinstance(client_class, type) and issubclass(client_class, Client)):
-        raise PluginError(
-            f"expected a subclass of lanewise.plugin_api.Client; got {client_class!r}"
-        )
+    _require_class(client_class, Client)
     _require_members(client_class, Client, ["compile"])
     if not isinstance(device_type, str) or not _DEVICE_TYPE.fullmatch(device_type):
         raise PluginError(f"a device type must match {_DEVICE_TYPE.pattern}; got {device_type!r}")
@@ -92,10 +89,7 @@ def validate_client(device_type: str, client_class: type[Client]) -> None:
 
 def validate_file_system(scheme: str, system_class: type[FileSystem]) -> None:
     """Raise `PluginError` unless this is a whole class of file systems, for a scheme."""
-    if not (isinstance(system_class, type) and issubclass(system_class, FileSystem)):
-        raise PluginError(
-            f"expected a subclass of lanewise.plugin_api.FileSystem; got {system_class!r}"
-        )
+    _require_class(system_class, FileSystem)
     if not isinstance(scheme, str) or not _SCHEME.fullmatch(scheme):
         raise PluginError(f"a scheme must match {_SCHEME.pattern}; got {scheme!r}")
     owner = f"FileSystem {system_class.__name__}"
@@ -127,6 +121,13 @@ def _require_identity(plugin: object, base: type, **patterns: re.Pattern[str]) -
         if not isinstance(value, str) or not pattern.fullmatch(value):
             raise PluginError(f"{owner}: {member!r} must match {pattern.pattern}; got {value!r}")
     return owner
+
+
+def _require_class(found: object, base: type) -> None:
+    if not (isinstance(found, type) and issubclass(found, base)):
+        raise PluginError(
+            f"expected a subclass of lanewise.plugin_api.{base.__name__}; got {found!r}"
+        )
 
 
 def _require_subclass(found: type, base: type) -> None:

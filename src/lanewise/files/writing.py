@@ -82,6 +82,7 @@ class _Sibling(WritableFile):
         self._file = self._system.open_writable(self._path)
         self._open = contextlib.ExitStack()
         self._open.callback(self._file.close)
+        self._is_in_place = False
 
     def append(self, data: memoryview) -> int:
         return self._file.append(data)
@@ -91,8 +92,11 @@ class _Sibling(WritableFile):
             self._file.flush()
             self._file.sync()
         self._system.rename(self._path, self._target)
+        self._is_in_place = True
 
     def close(self) -> None:
+        if self._is_in_place:
+            return
         with contextlib.suppress(OSError):
             self._open.close()
         with contextlib.suppress(OSError):
