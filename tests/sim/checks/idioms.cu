@@ -357,6 +357,77 @@ KERNEL(race_volatile_in_global_memory) {
     out[I] = data[I ^ 32];
 }
 
+template <bool meets> __device__ void largest(float* out, const float* x, int n) {
+    __shared__ volatile float tops[128];
+    tops[T] = x[I], tops[T + 64] = x[T];
+    __syncthreads();
+    for (int step = n / 4; step; step /= 2) {
+        if (T < step && tops[T + step] > tops[T]) tops[T] = tops[T + step];
+        if (meets) __syncthreads();
+    }
+    if (T == 0) out[B] = tops[0];
+}
+KERNEL(good_volatile_maximum) { largest<true>(out, x, n); }
+KERNEL(race_volatile_maximum) { largest<false>(out, x, n); }
+
+__device__ __noinline__ int peek(volatile int* word) { return *word; }
+
+template <int use> __device__ void count_without_a_barrier(float* out, const float* x) {
+    __shared__ volatile int count;
+    if (T == 0) count = 0;
+    __syncthreads();
+    if (T == 0) count = x[B];
+    if (use == 0 && T < count) out[I] = 1;
+    for (int k = 0, end = use == 1 ? count : 0; k < end; k++) out[I] = x[k];
+    if (use == 2) out[I] = peek(&count);
+    if (use == 3) while (!peek(&count)) {}
+}
+KERNEL(race_volatile_bound_of_a_branch) { count_without_a_barrier<0>(out, x); }
+KERNEL(race_volatile_bound_of_a_loop) { count_without_a_barrier<1>(out, x); }
+KERNEL(race_volatile_data_from_a_function) { count_without_a_barrier<2>(out, x); }
+KERNEL(good_polling_through_a_function) { count_without_a_barrier<3>(out, x); }
+
+template <bool meets> __device__ void until_settled(float* out, const float* x) {
+    __shared__ volatile int changed;
+    float value = x[I];
+    do {
+        if (meets) __syncthreads();
+        if (T == 0) changed = 0;
+        __syncthreads();
+        if (value > 1) value--, changed = 1;
+        __syncthreads();
+    } while (changed > 0);
+    out[I] = value;
+}
+KERNEL(good_volatile_mark_of_change) { until_settled<true>(out, x); }
+KERNEL(race_volatile_mark_reset_too_early) { until_settled<false>(out, x); }
+
+KERNEL(good_stop_flag_between_warps) {
+    __shared__ volatile int found;
+    if (T == 0) found = -1;
+    __syncthreads();
+    if (found >= 0) return;
+    if (x[I] > 7) found = T;
+}
+
+KERNEL(good_queue_that_a_loop_watches) {
+    volatile int* tail = zeros;
+    if (I == 255) for (int k = 1; k <= 3; k++) scratch[k] = k, __threadfence(), *tail = k;
+    for (int head = 0; I == 0 && head < n / 80;)
+        if (*tail > head) __threadfence(), out[head] = scratch[head + 1], head++;
+}
+
+KERNEL(good_one_look_at_a_count) {
+    volatile int* count = zeros;
+    if (I == 0) scratch[0] = n, __threadfence(), *count = 5;
+    if (I == 200 && *count > n / 64) __threadfence(), out[0] = scratch[0];
+}
+
+KERNEL(good_visited_marks) {
+    volatile int* visited = zeros;
+    if (!visited[(int)x[I]]) visited[(int)x[I]] = 1;
+}
+
 KERNEL(race_past_the_cache) {
     __stcg(zeros + I, I + 1);
     out[I] = __ldcg(zeros + (I ^ 64));

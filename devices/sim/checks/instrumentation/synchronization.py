@@ -83,7 +83,7 @@ class Synchronization:
     def __init__(self, layout: Layout) -> None:
         self._layout = layout
         self._code = {op: function for function in layout.callees for op in function.instructions()}
-        self._flags = {load for function in layout.callees for load in flag_loads(function)}
+        self._flags = flag_loads(layout)
         self._provenance = functools.cache(functools.partial(Provenance, layout))
         self._used: set[object] = {item for function in layout.callees for item in function.results}
         self._writers: dict[Operand, list[Instruction]] = defaultdict(list)

@@ -4,13 +4,17 @@ PTX calls no two volatile accesses a race. But `volatile` on data only hides a m
 the `race` check excuses a load only if the code treats it as a signal from another thread.
 """
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from lanewise.devices.sim.checks.instrumentation.usage import inputs, registers_in, results
+from lanewise.devices.sim.compiler.lowering.access import space_of
+from lanewise.devices.sim.compiler.lowering.layout import Layout, callee_of
 from lanewise.kernels.compile.ptx.syntax import (
     Address,
     Function,
+    Immediate,
     Instruction,
     Label,
     Reference,
@@ -55,7 +59,7 @@ class _Flow:
         pending = list(starts)
         while pending:
             op = pending.pop()
-            for target in [_base(op)] if _stores_by_name(op) else results(op):
+            for target in _targets(op):
                 pending += (reader for reader in self._readers[target] if reader not in found)
                 found.update(self._readers[target])
         return found
@@ -65,21 +69,22 @@ def _stores_by_name(op: Instruction) -> bool:
     return op.opcode == "st" and isinstance(_base(op), Variable) and not op.has("global")
 
 
-def _loop_exits(body: list[Instruction | Label]) -> set[Instruction]:
-    places = {item: index for index, item in enumerate(body)}
-    jumps = {
-        op: places[op.operands[0].label]
-        for op in body
-        if isinstance(op, Instruction)
-        and op.opcode == "bra"
-        and isinstance(op.operands[0], Reference)
-    }
-    loops = [(target, places[op]) for op, target in jumps.items() if target < places[op]]
-    return {
-        op
-        for op, target in jumps.items()
-        if any(start < places[op] <= end and not start < target <= end for start, end in loops)
-    }
+def _targets(op: Instruction) -> Iterable[object]:
+    if op.opcode == "call":
+        return leaves(op.operands[0])
+    return [_base(op)] if _stores_by_name(op) else results(op)
+
+
+def _is_block_barrier(op: Instruction) -> bool:
+    return op.opcode in ("bar", "barrier") and not op.has("warp")
+
+
+def _tests_a_state(comparison: Instruction) -> bool:
+    """Say whether a comparison asks if something is set, and not how large it is."""
+    if comparison.choice("eq ne equ neu nan num"):
+        return True
+    literals = (item.value for item in comparison.operands if isinstance(item, Immediate))
+    return comparison.type.kind != "f" and any(value in (-1, 0, 1) for value in literals)
 
 
 def _across_fences(body: list[Instruction | Label]) -> Iterator[Instruction]:
@@ -96,29 +101,109 @@ def _across_fences(body: list[Instruction | Label]) -> Iterator[Instruction]:
             last, is_fenced = item, False
 
 
-def flag_loads(function: Function) -> set[Instruction]:
-    loads = [op for op in function.instructions() if op.opcode == "ld" and _is_volatile(op)]
-    if not loads:
-        return set()
-    body, flow = function.body or [], _Flow(function)
-    exits, uses = _loop_exits(body), {load: flow.reached([load]) for load in loads}
-    polled = {load for load in loads if not exits.isdisjoint(uses[load])}
+class _Reads:
+    """Judges a function's volatile loads, and its calls of functions that return such a load."""
 
-    indices = [op for op in function.instructions() if _reads_thread_index(op)]
-    by_thread = {register for op in (*indices, *flow.reached(indices)) for register in results(op)}
-    # This is how CUDA's guide shows fences: `b = Y; __threadfence(); a = X;`.
-    fenced = {op for op in _across_fences(body) if op in uses and _base(op) not in by_thread}
+    def __init__(self, function: Function) -> None:
+        self._function, self._body = function, function.body or []
+        self._places = {item: index for index, item in enumerate(self._body)}
+        flow = _Flow(function)
+        self._uses = functools.cache(lambda read: flow.reached([read]))
+        self._jumps = {
+            op: self._places[op.operands[0].label]
+            for op in function.instructions()
+            if op.opcode == "bra" and isinstance(op.operands[0], Reference)
+        }
+        spans = (range(target, self._places[op] + 1) for op, target in self._jumps.items())
+        self._loops = sorted(filter(None, spans), key=len)
+        indices = [op for op in function.instructions() if _reads_thread_index(op)]
+        self._by_thread = {x for op in (*indices, *flow.reached(indices)) for x in results(op)}
+        self._polled = list(filter(self._is_polled, _volatile_loads(function)))
+        self._across_fences = set(_across_fences(self._body))
 
-    def is_flag(load: Instruction) -> bool:
-        stores = [op for op in uses[load] if op.opcode == "st"]
-        # A function's caller may poll with what it returns.
-        if any(_base(op) in function.results for op in stores):
-            return True
-        is_data = any(op.guard is None and not _stores_by_name(op) for op in stores)
+    def is_returned(self, read: Instruction) -> bool:
+        return any(_base(op) in self._function.results for op in self._stores(read))
+
+    def is_flag(self, read: Instruction) -> bool:
         # The compiler may have copied the first turn out of a loop that polls.
-        return any(op.guard is not None for op in uses[load]) and (bool(polled) or not is_data)
+        if self._is_polled(read) or any(self._is_copy(read, x) for x in self._polled):
+            return True
+        is_by_thread = _base(read) in self._by_thread
+        # This is how CUDA's guide shows fences: `b = Y; __threadfence(); a = X;`.
+        if read in self._across_fences and not is_by_thread:
+            return True
+        if space_of(read) == "shared" and (is_by_thread or self._meets_at_each_turn(read)):
+            return False
+        if not self._decides(read):
+            return False
+        if self._is_acquired(read):
+            return True
+        is_data = any(op.guard is None and not _stores_by_name(op) for op in self._stores(read))
+        comparisons = (op for op in self._uses(read) if op.opcode == "setp")
+        return all(map(_tests_a_state, comparisons)) and (bool(self._polled) or not is_data)
 
-    return polled | fenced | set(filter(is_flag, loads))
+    def _stores(self, read: Instruction) -> list[Instruction]:
+        return [op for op in self._uses(read) if op.opcode == "st"]
+
+    def _decides(self, read: Instruction) -> bool:
+        return any(op.guard is not None for op in self._uses(read))
+
+    def _loops_around(self, read: Instruction) -> list[range]:
+        return [loop for loop in self._loops if self._places[read] in loop]
+
+    def _innermost_loop(self, read: Instruction) -> list[Instruction]:
+        items = (self._body[place] for loop in self._loops_around(read)[:1] for place in loop)
+        return [item for item in items if isinstance(item, Instruction)]
+
+    def _meets_at_each_turn(self, read: Instruction) -> bool:
+        """Warps that do so pass their shared data at those barriers, and need no flag."""
+        return any(map(_is_block_barrier, self._innermost_loop(read)))
+
+    def _is_polled(self, read: Instruction) -> bool:
+        """Say whether a loop reads a word until it changes, or watches it while it works."""
+        loops, meets = self._loops_around(read), self._meets_at_each_turn(read)
+        if not loops or not self._decides(read) or (meets and space_of(read) == "shared"):
+            return False
+        jumps = [(self._places[op], self._jumps[op]) for op in self._uses(read) & {*self._jumps}]
+        if any(at in loop and to not in loop[1:] for at, to in jumps for loop in loops):
+            return True
+        varying = self._by_thread.union(*map(results, self._innermost_loop(read)))
+        return read.opcode == "ld" and not meets and _base(read) not in varying
+
+    @staticmethod
+    def _is_copy(read: Instruction, polled: Instruction) -> bool:
+        is_same_line = read.position is not None and read.position == polled.position
+        return read.operands[1:] == polled.operands[1:] or (
+            is_same_line and read.name == polled.name
+        )
+
+    def _is_acquired(self, read: Instruction) -> bool:
+        """Say whether a fence follows a read before any barrier does."""
+        later = (x for x in self._body[self._places[read] :] if isinstance(x, Instruction))
+        return is_fence(next((x for x in later if is_fence(x) or _is_block_barrier(x)), read))
+
+
+def _volatile_loads(function: Function) -> list[Instruction]:
+    return [op for op in function.instructions() if op.opcode == "ld" and _is_volatile(op)]
+
+
+def flag_loads(layout: Layout) -> set[Instruction]:
+    reads_of = functools.cache(_Reads)
+
+    def is_flag(read: Instruction, function: Function, callees: tuple[Function, ...] = ()) -> bool:
+        if reads_of(function).is_flag(read):
+            return True
+        # A function's caller may poll with what it returns.
+        return reads_of(function).is_returned(read) and any(
+            is_flag(op, caller, (*callees, function))
+            for caller, called in layout.callees.items()
+            if function in called and caller not in callees
+            for op in caller.instructions()
+            if op.opcode == "call" and callee_of(op) in (function, None)
+        )
+
+    loads = ((op, function) for function in layout.callees for op in _volatile_loads(function))
+    return {op for op, function in loads if is_flag(op, function)}
 
 
 def _reads_thread_index(op: Instruction) -> bool:
