@@ -224,6 +224,46 @@ KERNEL(overflow_signed_sum_turns_negative) {
     out[scratch[0] + scratch[1] + T] = 1;  // fault
 }
 
+__device__ __noinline__ int place_of(int row, int pitch, int column) { return row * pitch + column; }
+
+KERNEL(overflow_returned_by_a_function) {
+    out[T] = x[place_of(bug << 16, x[1] << 16, T)];  // fault
+}
+
+__device__ __noinline__ int item_at(const int* items, int index) {
+    return items[index];  // fault
+}
+
+KERNEL(overflow_passed_to_a_function) { out[T] = item_at(x, x[bug] * x[128] * (x[128] << 18) + T); }
+
+__device__ __noinline__ int first_of(const int* items) { return *items; }
+
+KERNEL(overflow_in_a_pointer_that_is_passed) {
+    out[T] = first_of(x + (x[bug] * x[128] * (x[128] << 18) + T));  // fault
+}
+
+KERNEL(overflow_in_an_index_of_vectors) {
+    out[T] = ((const int4*)x)[(x[bug] * x[128] * (x[128] << 18) + T) / 4].y;  // fault
+}
+
+KERNEL(overflow_that_is_clamped) {
+    out[T] = x[min(x[bug] * x[128] * (x[128] << 18) + T, x[255])];  // fault
+}
+
+KERNEL(overflow_from_another_lane) {
+    int row = x[bug * (T == 5)] * x[128] * (x[128] << 18);  // fault
+    out[T] = x[__shfl_sync(ALL, row, 5) + T];
+}
+
+__device__ __noinline__ unsigned scrambled(unsigned seed, unsigned by) { return seed * by + 12345; }
+
+KERNEL(good_hashes_that_travel) {
+    unsigned h = scrambled(x[T] + 77777, x[201] * 20000003), n = x[100];
+    int other = __shfl_xor_sync(ALL, h, 1) * x[77];
+    out[T] = x[h % n] + x[(h >> 1) % n] + x[other % 4 + 4] + other / 4 + item_at(x, h >> 24)
+           + x[min(h, n)] + x[min(T - 1u, n)] + x[max(T - x[1], 0)];
+}
+
 KERNEL(overflow_before_the_cast) {
     int row = x[bug] * 131072, pitch = x[128] * 256;
     asm("" : "+r"(row), "+r"(pitch));

@@ -14,6 +14,7 @@ from lanewise.devices.sim.checks.instrumentation.usage import (
     registers_in,
     results,
 )
+from lanewise.devices.sim.compiler.lowering.layout import callee_of
 from lanewise.kernels.compile.ptx.syntax import (
     Address,
     Function,
@@ -22,6 +23,8 @@ from lanewise.kernels.compile.ptx.syntax import (
     Operand,
     Register,
     Special,
+    Variable,
+    leaves,
 )
 
 LIMIT = 1 << 31
@@ -32,6 +35,9 @@ _SPECIAL_BOUNDS["%nctaid"] = LIMIT - 1
 _PRODUCTS = ("mul", "mad", "shl")
 _WRAPPING = ("add", "sub", *_PRODUCTS)
 _LARGEST_EXACT_DIVISOR = 1 << 16
+# An index of vectors or of words of bits is shifted by up to this. A hash is shifted further.
+_LARGEST_SCALING_SHIFT = 5
+_LARGEST_PITCH = 1 << 24
 
 
 class Step(enum.Enum):
@@ -40,7 +46,7 @@ class Step(enum.Enum):
     SOURCE = enum.auto()
     """It brings in a number, as a load does."""
     LINEAR = enum.auto()
-    """It adds, multiplies or copies, so a wrap in a source is an error in its result."""
+    """It adds, multiplies, picks or copies, so a wrap in a source is an error in its result."""
     WIDENING = enum.auto()
     """It makes 64 bits of 32, after which nothing can undo a wrap."""
     REDUCING = enum.auto()
@@ -64,16 +70,18 @@ def _takes_sign(op: Instruction) -> bool:
 
 def step_of(op: Instruction) -> Step:
     target, types = op.operands[0], op.types
-    computes = op.opcode not in (*ACTS, *LOADS, *MATRIX, "shfl", "setp", "set") and types
+    if op.opcode == "shfl":
+        return Step.LINEAR
+    computes = op.opcode not in (*ACTS, *LOADS, *MATRIX, "setp", "set") and types
     if not computes or any(type_.kind not in "bus" for type_ in types) or _takes_sign(op):
         return Step.SOURCE
-    if not isinstance(target, Register) or op.choice("hi sat") or op.type.lanes > 1:
+    if not isinstance(target, Register) or op.choice("hi sat relu") or op.type.lanes > 1:
         return Step.REDUCING
     if target.type.bits == 64 and types[-1].bits == 32 and (op.has("wide") or op.type.bits == 64):
         return Step.WIDENING
     is_plain = target.type.bits == op.type.bits and op.type.bits in (32, 64)
     is_plain &= all(len(registers_in([item])) <= 1 for item in op.operands)
-    linear = (*_WRAPPING, "neg", "not", "or", "mov", "selp", "cvta")
+    linear = (*_WRAPPING, "neg", "not", "or", "mov", "selp", "cvta", "min", "max")
     return Step.LINEAR if is_plain and op.opcode in linear else Step.REDUCING
 
 
@@ -84,32 +92,78 @@ def address_registers(op: Instruction) -> list[Register]:
     return [register for register in registers_in(bases) if register.type.bits == 64]
 
 
+def _scalar_parameters(function: Function) -> set[Variable]:
+    """Return the words that a function exchanges with its callers and with its PTX callees."""
+    found: list[object] = [] if function.is_entry else [*function.results, *function.parameters]
+    for op in function.instructions():
+        if op.opcode == "call" and ((callee := callee_of(op)) is None or callee.is_defined):
+            found += (leaf for operand in op.operands for leaf in leaves(operand))
+    return {x for x in found if isinstance(x, Variable) and x.space == "param" and x.size in (4, 8)}
+
+
 class IndexMath(DataFlow):
-    """`checked` has the addresses that a wrap may reach, and `followed` what they depend on."""
+    """`checked` has the addresses that a wrap may reach, and `followed` what they depend on.
+
+    What a function hands to another may become an address there, so that is followed too.
+    """
 
     def __init__(self, function: Function) -> None:
         super().__init__(function)
         self.steps = {op: step_of(op) for op in self.instructions if results(op)}
+        self.steps |= dict.fromkeys(filter(self._scales_down, self.steps), Step.LINEAR)
+        self.parameters = _scalar_parameters(function)
+        crossing = [op for op in self.instructions if self.moves_whole_parameter(op)]
+        taken = [register for op in crossing for register in results(op)]
+        handed_on = [register for op in crossing for register in inputs(op)]
         self.bounds: dict[Register, int] = {}
         for op in self.steps:
             self._bound(op)
         wrapping = (results(op)[0] for op in self.steps if self._may_wrap(op))
         wrapped = self.spread(
-            (register for register in wrapping if register not in self.bounds),
+            (register for register in (*wrapping, *taken) if register not in self.bounds),
             lambda op, _: self.steps[op] in (Step.LINEAR, Step.WIDENING),
         )
         self.checked = wrapped.intersection(
             register for op in self.instructions for register in address_registers(op)
         )
-        sources = self.sources(self.checked, self._computes) - self.bounds.keys()
+        ends = self.checked | wrapped.intersection(handed_on)
+        sources = self.sources(ends, self._computes) - self.bounds.keys()
         narrow = [register for register in sources if register.type.bits == 32]
         reduced = (results(op) for op, step in self.steps.items() if step is Step.REDUCING)
-        seeds = [*narrow, *(register for group in reduced for register in group)]
+        seeds = [*narrow, *taken, *(register for group in reduced for register in group)]
         self.followed = {
             register
             for register in self.spread(seeds, lambda op, _: self._computes(op)) & sources
             if register.type.bits in (32, 64) and any(map(self._computes, self.writers[register]))
-        }
+        } | sources.intersection(taken)
+
+    def parameter_of(self, op: Instruction) -> Variable | None:
+        """Return the word of `parameters` that an instruction loads or stores, even in part."""
+        places = (item.base for item in op.operands if isinstance(item, Address))
+        base = next(places, None) if op.opcode in ("ld", "st") else None
+        return base if isinstance(base, Variable) and base in self.parameters else None
+
+    def moves_whole_parameter(self, op: Instruction) -> bool:
+        if (variable := self.parameter_of(op)) is None or op.type.kind not in "bus":
+            return False
+        sizes = {op.type.size, *(register.type.size for register in registers_in(op.operands))}
+        return sizes == {variable.size}
+
+    def _scales_down(self, op: Instruction) -> bool:
+        """Say whether a shift only changes the unit of an index, as in `vectors[i / 4]`."""
+        if op.opcode != "shr" or op.type.bits != 32 or self.steps[op] is not Step.REDUCING:
+            return False
+        if not 0 < (immediate(op.operands[2]) or 0) <= _LARGEST_SCALING_SHIFT:
+            return False
+        # The compiler multiplies a quotient to get the remainder, and shifts up to get a field.
+        if any(x.opcode in _PRODUCTS and not x.has("wide") for x in self.readers[results(op)[0]]):
+            return False
+        if any(x.opcode == "shl" for source in inputs(op) for x in self.writers[source]):
+            return False
+        terms = self.sources(inputs(op), self._computes)
+        products = (x for term in terms for x in self.writers[term] if x.opcode in _PRODUCTS)
+        literals = (immediate(item) or 0 for x in products for item in x.operands)
+        return all(abs(literal) < _LARGEST_PITCH for literal in literals)
 
     def _computes(self, op: Instruction) -> bool:
         return self.steps[op] is not Step.SOURCE
@@ -175,6 +229,8 @@ class IndexMath(DataFlow):
     def _needed_by(self, op: Instruction, needed: dict[Register, int]) -> int:
         is_narrow = op in self.steps and op.types and op.type.bits == 32
         if not is_narrow or not (self.steps[op] is Step.LINEAR or op.opcode in ("and", "xor")):
+            return 32
+        if op.opcode in ("shr", "min", "max"):
             return 32
         bits, constant = needed[results(op)[0]], immediate(op.operands[-1]) or 0
         if op.opcode == "mul" and constant:
