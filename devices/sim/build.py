@@ -1,11 +1,13 @@
 """Compiles one entry, from its tree to an object file and what a launch must know about it."""
 
+from collections.abc import Sequence
+
 from lanewise.devices.sim.compiler.instructions.matrix.accumulators import PendingAccumulators
 from lanewise.devices.sim.compiler.lower import lower_functions
 from lanewise.devices.sim.compiler.lowering.emitter import Emitter, stack_stride
 from lanewise.devices.sim.compiler.lowering.flow import Flow
 from lanewise.devices.sim.compiler.lowering.layout import Layout
-from lanewise.devices.sim.compiler.lowering.local_arrays import skew_of
+from lanewise.devices.sim.compiler.lowering.local_arrays import LocalSize, skew_of
 from lanewise.devices.sim.compiler.lowering.observer import Observer, Observers
 from lanewise.devices.sim.compiler.lowering.pieces import Effect, Piece
 from lanewise.devices.sim.compiler.regions import RegionWriter
@@ -24,13 +26,15 @@ _PLAIN_MULTIPLY_ADDS = ("fma.rn.f32", "fma.rn.ftz.f32")
 _TOO_LARGE = "the kernel is so large that compiling vector code would cost more than it saves"
 
 
-def compile_kernel(unit: Unit, symbol: str, mode: Mode) -> CompiledKernel:
-    layout = Layout(unit, unit.functions[symbol], bool(mode.checks))
+def compile_kernel(
+    unit: Unit, symbol: str, mode: Mode, local_sizes: Sequence[LocalSize]
+) -> CompiledKernel:
+    layout = Layout(unit, unit.functions[symbol], bool(mode.checks), local_sizes)
     e = Emitter(layout, mode)
     cell_sizes, traits, counted, trace = _attach_observers(e)
     lower_functions(e)
     if mode.lanes and sum(map(_vector_cost, e.effects)) > LARGEST_VECTORIZED:
-        return _too_large_for_vectors(unit, symbol, mode)
+        return _too_large_for_vectors(unit, symbol, mode, local_sizes)
     writer = RegionWriter(e, flow := Flow(e))
     writer.write()
     all_vectorized = bool(mode.lanes) and not writer.not_vectorized
@@ -39,7 +43,7 @@ def compile_kernel(unit: Unit, symbol: str, mode: Mode) -> CompiledKernel:
     shape = layout.entry.directives.get("reqnctapercluster")
     text = "\n".join(e.definitions.values())
     if mode.lanes and not all_vectorized and text.count("\n") > _LARGEST_PARTLY_VECTORIZED:
-        return _too_large_for_vectors(unit, symbol, mode)
+        return _too_large_for_vectors(unit, symbol, mode, local_sizes)
     largest = max(part.count("\n") for part in e.definitions.values())
     # Vector code is for launches that are known to be long.
     draft = None if mode.lanes or largest > _LARGEST_DRAFTED_REGION else text
@@ -75,8 +79,10 @@ def compile_kernel(unit: Unit, symbol: str, mode: Mode) -> CompiledKernel:
     )
 
 
-def _too_large_for_vectors(unit: Unit, symbol: str, mode: Mode) -> CompiledKernel:
-    kernel = compile_kernel(unit, symbol, mode._replace(lanes=0))
+def _too_large_for_vectors(
+    unit: Unit, symbol: str, mode: Mode, local_sizes: Sequence[LocalSize]
+) -> CompiledKernel:
+    kernel = compile_kernel(unit, symbol, mode._replace(lanes=0), local_sizes)
     first = next(iter(unit.functions[symbol].instructions()))
     kernel.sites.append(Site("scalar", _TOO_LARGE, *source_line(unit, first)))
     return kernel

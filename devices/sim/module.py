@@ -1,6 +1,7 @@
 """PTX loaded on a device. It is parsed only if something is missing from the disk cache."""
 
 import functools
+import json
 import sys
 import weakref
 from collections.abc import Sequence
@@ -20,8 +21,9 @@ from lanewise.devices.sim.rerun import LaunchWithRerun
 from lanewise.devices.sim.runtime.artifacts import REGION_TABLE, CompiledKernel, Manifest, Mode
 from lanewise.kernels.compile.cache import digest
 from lanewise.kernels.compile.entries import SourceEntry
+from lanewise.kernels.compile.numba.index_checks import NumbaEntry
 from lanewise.plugin_api import DeviceMemory, KernelEntry, LaunchConfig, LaunchLimits, Module
-from lanewise.plugin_api.errors import NotFoundError
+from lanewise.plugin_api.errors import CompileError, NotFoundError, UnimplementedError
 
 if TYPE_CHECKING:
     from lanewise.devices.sim.children.kernels import Launchable
@@ -31,6 +33,7 @@ if TYPE_CHECKING:
 VECTORIZED_THREADS = 1 << 16
 # It also does for a kernel whose few threads have run this many times as many regions.
 _REGIONS_PER_THREAD = 16
+_PADDED = b"valid, and its local arrays may have padding"
 _ONLY_INDICES = options.Options(("index",))
 
 
@@ -53,6 +56,7 @@ class SimModule(Module):
         self.code = code
         self.card_code: bytes = code if unchecked is None else unchecked.code
         self._builds: dict[str, SimModule] = {}
+        self._padded: set[str] = set()
         self._digest = digest([code])
         stored = jit.cached(["manifest", self._digest], lambda: self._source.manifest().to_bytes())
         self._manifest = Manifest.from_bytes(stored)
@@ -114,11 +118,29 @@ class SimModule(Module):
             raise _missing("kernel", entry.symbol, list(self._manifest.entries))
 
         def validate() -> bytes:
-            self._source.validate(entry.symbol)
-            return b"valid"
+            from lanewise.devices.sim.local_sizes import may_have_padding
 
-        jit.cached(["validated", self._digest, entry.symbol], validate)
+            self._source.validate(entry.symbol)
+            return _PADDED if may_have_padding(self._source.unit, entry.symbol) else b"valid"
+
+        if jit.cached(["validated", self._digest, entry.symbol], validate) == _PADDED:
+            self._padded.add(entry.symbol)
         return SimFunction(self, entry)
+
+    def local_sizes(self, entry: KernelEntry) -> str:
+        """Return, as JSON, the sizes of local arrays that only a debug compile can tell."""
+        rebuild = entry.traced_ptx if isinstance(entry, SourceEntry) else None
+        is_cpp = self.code is self.card_code and not isinstance(entry, NumbaEntry)
+        if entry.symbol not in self._padded or not is_cpp or rebuild is None:
+            return "[]"
+        try:
+            ptx = rebuild(False, False)
+            return jit.cached(
+                ["local sizes", self._digest, entry.symbol, ptx],
+                lambda: json.dumps(self._source.local_sizes(entry.symbol, ptx)).encode(),
+            ).decode()
+        except (CompileError, UnimplementedError):
+            return "[]"
 
     def variable(self, symbol: str) -> DeviceMemory:
         if symbol not in self.variables:
@@ -126,9 +148,11 @@ class SimModule(Module):
             raise _missing("variable", symbol, list(self.variables))
         return self.variables[symbol]
 
-    def load(self, symbol: str, mode: Mode) -> Loaded:
-        key = ["kernel", self._digest, symbol, repr(mode)]
-        stored = jit.cached(key, lambda: self._source.compile(symbol, mode).to_bytes())
+    def load(self, symbol: str, mode: Mode, local_sizes: str) -> Loaded:
+        stored = jit.cached(
+            ["kernel", self._digest, symbol, repr(mode), local_sizes],
+            lambda: self._source.compile(symbol, mode, json.loads(local_sizes)).to_bytes(),
+        )
         kernel = CompiledKernel.from_bytes(stored)
         listing, regions = jit.Listing.from_bytes(kernel.code), len(kernel.wait_sites)
         imports = functools.partial(_imports, mode, kernel)
@@ -172,8 +196,14 @@ class SimFunction:
 
     def loaded_for(self, mode: Mode) -> Loaded:
         if (loaded := self._loaded.get(mode)) is None:
-            loaded = self._loaded[mode] = self.module.load(self.entry.symbol, mode)
+            loaded = self._loaded[mode] = self.module.load(
+                self.entry.symbol, mode, self._local_sizes
+            )
         return loaded
+
+    @functools.cached_property
+    def _local_sizes(self) -> str:
+        return self.module.local_sizes(self.entry)
 
     def _choose_lanes(self, config: LaunchConfig, chosen: options.Options) -> tuple[int, str]:
         regions = self.regions_run

@@ -1,8 +1,13 @@
 """A module's parsed PTX. Each kernel is validated and compiled on its own, when it is needed."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from lanewise.devices.sim.build import compile_kernel
 from lanewise.devices.sim.compiler.instructions import validate
 from lanewise.devices.sim.compiler.instructions.table import raise_recorded
+from lanewise.devices.sim.compiler.lowering.local_arrays import LocalSize
+from lanewise.devices.sim.local_sizes import declared_sizes
 from lanewise.devices.sim.runtime import addresses
 from lanewise.devices.sim.runtime.artifacts import CompiledKernel, Manifest, Mode, ModuleVariable
 from lanewise.devices.sim.runtime.device_calls import PREFIX
@@ -86,6 +91,12 @@ class Source:
         elif found is not None and symbol not in self.unit.variables:
             raise_recorded(found.error)
 
-    def compile(self, symbol: str, mode: Mode) -> CompiledKernel:
+    def compile(
+        self, symbol: str, mode: Mode, local_sizes: Sequence[Sequence[Any]] = ()
+    ) -> CompiledKernel:
         self.validate(symbol)
-        return compile_kernel(self.unit, symbol, mode)
+        return compile_kernel(self.unit, symbol, mode, [LocalSize(*each) for each in local_sizes])
+
+    def local_sizes(self, symbol: str, debug_ptx: str) -> list[LocalSize]:
+        debug = parse(debug_ptx)
+        return list(declared_sizes(self.unit, debug, symbol)) if symbol in debug.entries else []

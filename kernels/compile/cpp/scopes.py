@@ -1,6 +1,7 @@
 """The functions, blocks and variables of PTX from a debug compile, for a debugger."""
 
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
@@ -76,6 +77,14 @@ class DebugInfo:
                 call = files.get(node.get(Attribute.CALL_FILE), ""), node.get(Attribute.CALL_LINE)
                 scopes.append(Scope(node.get(Attribute.NAME), {}, call))
         return scopes
+
+    def variables_by_place(self) -> dict[tuple[str, int], list[Node]]:
+        """Return the variables and parameters that lie at each offset past each symbol."""
+        found = defaultdict(list)
+        for node in self._nodes:
+            if node.tag in _VARIABLES and (at := self.location(node)).symbol:
+                found[at.symbol, at.offset].append(node)
+        return found
 
     def variables_by_symbol(self) -> dict[str, Node]:
         """Return the variables that are whole symbols, as shared and global ones are."""

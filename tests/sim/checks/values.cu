@@ -192,6 +192,39 @@ KERNEL(memory_past_a_local_array) {
     out[T] = first[x[7] + bug] + second[T % 8];  // fault
 }
 
+KERNEL(memory_into_the_padding_of_a_local_array) {
+    int first[5], second[8];
+    for (int k = 0; k < 5; k++) first[k] = x[k];
+    for (int k = 0; k < 8; k++) second[k] = x[k + 5];
+    first[x[4] + bug] = T;  // fault
+    out[T] = first[T % 5];
+    out[T + 32] = second[x[T] % 8];
+}
+
+KERNEL(memory_past_the_only_local_array) {
+    int counts[10] = {};
+    counts[x[9] + bug]++;  // fault
+    out[T] = counts[T % 10];
+}
+
+KERNEL(memory_past_local_bytes) {
+    char digits[10];
+    int powers[4];
+    for (int k = 0; k < x[4]; k++) powers[k] = k;
+    for (int k = 0; k < x[10] + bug; k++) digits[k] = k;  // fault
+    out[T] = digits[T % 10] + powers[T % 4];
+}
+
+struct Stack { int size, items[8]; };
+
+KERNEL(good_local_arrays_of_like_sizes) {
+    int five[5], six[6], eight[8], rows[2][7];
+    Stack stack = {};
+    for (int k = 0; k < 8; k++) five[k % 5] = six[k % 6] = eight[k] = rows[k & 1][k % 7] = x[k];
+    stack.items[x[7]] = rows[0][x[6]] = rows[1][x[6]] = T;
+    out[T] = five[x[4]] + six[x[5]] + eight[x[7]] + stack.items[T % 8] + rows[1][x[6]];
+}
+
 KERNEL(memory_before_a_local_array) {
     char first[5], second[3];
     for (int k = 0; k < x[3]; k++) first[k] = second[k] = k;

@@ -2,9 +2,13 @@
 
 import functools
 import itertools
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
-from lanewise.devices.sim.compiler.lowering.local_arrays import LocalArray, array_addresses
+from lanewise.devices.sim.compiler.lowering.local_arrays import (
+    LocalArray,
+    LocalSize,
+    array_addresses,
+)
 from lanewise.devices.sim.runtime import addresses
 from lanewise.devices.sim.runtime.addresses import FRAME_ALIGN
 from lanewise.devices.sim.runtime.artifacts import ALLOCA_NAME, DYNAMIC_SHARED
@@ -76,7 +80,13 @@ class Layout:
     `stack_bytes` holds one frame of each function; a launch adds room for recursion and `alloca`.
     """
 
-    def __init__(self, unit: Unit, entry: Function, is_checked: bool = False) -> None:
+    def __init__(
+        self,
+        unit: Unit,
+        entry: Function,
+        is_checked: bool = False,
+        local_sizes: Sequence[LocalSize] = (),
+    ) -> None:
         self.unit = unit
         self.entry = entry
         self.callees: dict[Function, list[Function]] = {}
@@ -113,7 +123,7 @@ class Layout:
         self.rewritten: dict[Instruction, Instruction] = {}
         """What is lowered in place of some instructions."""
         for function in self.callees:
-            self._separate_local_arrays(function)
+            self._separate_local_arrays(function, local_sizes)
         self.shared_starts = self._lay_shared_window()
 
     @functools.cached_property
@@ -179,11 +189,11 @@ class Layout:
                 f"{self.entry.name} has more than {addresses.SYMBOLS - 3} shared or local variables"
             )
 
-    def _separate_local_arrays(self, function: Function) -> None:
-        rewritten = array_addresses(function)
+    def _separate_local_arrays(self, function: Function, sizes: Sequence[LocalSize]) -> None:
+        rewritten = array_addresses(function, sizes)
         operands = (operand for op in rewritten.values() for operand in op.operands)
         arrays = dict.fromkeys(item for item in operands if isinstance(item, LocalArray))
-        if len(arrays) > 1 and len(self.locals) + len(arrays) < addresses.SYMBOLS:
+        if len(self.locals) + len(arrays) < addresses.SYMBOLS:
             self.rewritten |= rewritten
             self.locals += arrays
             for array in arrays:

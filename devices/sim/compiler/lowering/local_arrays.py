@@ -1,12 +1,14 @@
 """Finds the separate arrays in a function's local memory, so that each has bounds of its own.
 
 LLVM puts them all in one variable, its depot, and gives each array's address by one instruction,
-`add.u64 %rd, %SP, offset`. An array ends where the next begins, so it includes its padding.
+`add.u64 %rd, %SP, offset`. Unless its size is given, an array ends where the next begins.
 """
 
 import dataclasses
 import itertools
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from lanewise.devices.sim.runtime.addresses import FRAME_ALIGN
 from lanewise.kernels.compile.ptx.syntax import Function, Immediate, Instruction, Register, Variable
@@ -27,6 +29,14 @@ class LocalArray(Variable):
     skew: int
 
 
+class LocalSize(NamedTuple):
+    """The declared size of the array at `start` in a function's depot."""
+
+    function: str
+    start: int
+    size: int
+
+
 def starts_array(op: Instruction) -> bool:
     match op.operands:
         case _, Register(name), Immediate(int()):
@@ -38,26 +48,42 @@ def skew_of(variable: Variable) -> int:
     return variable.skew if isinstance(variable, LocalArray) else 0
 
 
-def array_addresses(function: Function) -> dict[Instruction, Instruction]:
-    """Return what to lower in place of each instruction that gives an array's address."""
-    depots = [item for item in function.variables if item.name.startswith(_DEPOT)]
-    starts = {
+def _starts(function: Function) -> dict[Instruction, int]:
+    return {
         op: int(offset.value)
         for op in function.instructions()
         if starts_array(op) and isinstance(offset := op.operands[2], Immediate)
     }
-    if len(depots) != 1 or not all(0 <= start < depots[0].size for start in starts.values()):
+
+
+def slots_of(function: Function) -> tuple[Variable | None, list[range]]:
+    """Return a function's depot, and the bytes there of each array with its padding."""
+    depots = [item for item in function.variables if item.name.startswith(_DEPOT)]
+    starts = set(_starts(function).values()) if len(depots) == 1 else set()
+    if not starts or not all(0 <= start < depots[0].size for start in starts):
+        return None, []
+    borders = itertools.pairwise(sorted({*starts, depots[0].size}))
+    return depots[0], list(itertools.starmap(range, borders))
+
+
+def array_addresses(
+    function: Function, declared: Iterable[LocalSize]
+) -> dict[Instruction, Instruction]:
+    """Return what to lower in place of each instruction that gives an array's address."""
+    depot, slots = slots_of(function)
+    sizes = {each.start: each.size for each in declared if each.function == function.name}
+    if depot is None or (len(slots) == 1 and not sizes):
         return {}
-    arrays, (depot,) = {}, depots
-    for start, end in itertools.pairwise(sorted({*starts.values(), depot.size})):
-        skew = start % FRAME_ALIGN
-        size, place = end - start + skew, start - skew
-        arrays[start] = LocalArray(
+    arrays = {}
+    for slot in slots:
+        skew = slot.start % FRAME_ALIGN
+        size, place = sizes.get(slot.start, len(slot)) + skew, slot.start - skew
+        arrays[slot.start] = LocalArray(
             depot.name, "local", size, 1, depot=depot, place=place, skew=skew
         )
     return {
         op: dataclasses.replace(
             op, operands=(op.operands[0], arrays[start], Immediate(arrays[start].skew))
         )
-        for op, start in starts.items()
+        for op, start in _starts(function).items()
     }

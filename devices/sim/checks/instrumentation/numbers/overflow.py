@@ -132,7 +132,9 @@ class Overflow(Observer):
         e = self._e
         if size == 8:
             return e.const("i32", 0) if operand is None else self._verdict(operand)
-        return (e.const("float", math.nan) if operand is None else self._estimate(operand)).as_bits()
+        return (
+            e.const("float", math.nan) if operand is None else self._estimate(operand)
+        ).as_bits()
 
     def storing(self, op: Instruction, found: Access, source: Operand, value: Value) -> None:
         if variable := self._math.parameter_of(op):
