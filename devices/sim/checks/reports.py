@@ -56,7 +56,12 @@ def race(launch: "KernelLaunch", native: Launch, checker: Checker) -> Finding:
     same_block = checker.other_block == native.failed_block
     who = thread_name(entry := launch.function.entry, thread, None if same_block else block)
     remedy = _race_remedy(native, checker, site, other)
-    if isinstance(entry, ProgramEntry) and not is_shared(checker.target):
+    if checker.lacks_proxy_fence:
+        remedy = (
+            "a bulk copy or a wgmma sees a thread's store only after a proxy fence, so put "
+            "fence.proxy.async after the store and before the barrier"
+        )
+    elif isinstance(entry, ProgramEntry) and not is_shared(checker.target):
         remedy = _REMEDIES_IN_TRITON[same_block]
     problem = (
         f"{VERBS[site.action]} offset {place.offset} of {place.what}, which {who} "

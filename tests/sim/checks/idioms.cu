@@ -466,6 +466,47 @@ KERNEL(good_bulk_store) { bulk_store<0>(out, scratch); }
 KERNEL(race_bulk_source_reused) { bulk_store<1>(out, scratch); }
 KERNEL(race_bulk_store_read_back) { bulk_store<2>(out, scratch); }
 
+#define PROXY_FENCE asm volatile("fence.proxy.async;" ::: "memory")
+
+enum Fenced { BY_NOBODY, BY_WRITERS, BY_COPIER, TOO_EARLY, BY_ONE_WRITER, BY_ANOTHER_THREAD };
+
+template <Fenced fenced> __device__ void store_tile(int* scratch) {
+    __shared__ __align__(16) int tile[64];
+    if (fenced == TOO_EARLY) PROXY_FENCE;
+    tile[T] = I;
+    if (fenced == BY_WRITERS || (fenced == BY_ONE_WRITER && T == 0)) PROXY_FENCE;
+    __syncthreads();
+    if ((fenced == BY_COPIER && T == 63) || (fenced == BY_ANOTHER_THREAD && T == 0)) PROXY_FENCE;
+    if (T == 63)
+        asm volatile("cp.async.bulk.global.shared::cta.bulk_group [%0], [%1], 256;"
+                     "cp.async.bulk.commit_group; cp.async.bulk.wait_group 0;"
+                     ::"l"(scratch + B * 64), SHARED(tile) : "memory");
+}
+KERNEL(good_proxy_fence_by_the_writers) { store_tile<BY_WRITERS>(scratch); }
+KERNEL(good_proxy_fence_by_the_copier) { store_tile<BY_COPIER>(scratch); }
+KERNEL(race_no_proxy_fence) { store_tile<BY_NOBODY>(scratch); }
+KERNEL(race_proxy_fence_too_early) { store_tile<TOO_EARLY>(scratch); }
+KERNEL(race_proxy_fence_by_one_writer) { store_tile<BY_ONE_WRITER>(scratch); }
+KERNEL(race_proxy_fence_that_the_copier_misses) { store_tile<BY_ANOTHER_THREAD>(scratch); }
+
+template <bool fences> __device__ void load_own_results(float* out, int* scratch) {
+    __shared__ __align__(16) int tile[64];
+    __shared__ unsigned long long full;
+    scratch[I] = I;
+    if (T == 0) asm volatile("mbarrier.init.shared.b64 [%0], 1;" ::SHARED(&full) : "memory");
+    if (fences) PROXY_FENCE;
+    __syncthreads();
+    if (T == 0)
+        asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], 256;"
+                     "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+                     " [%1], [%2], 256, [%0];" ::SHARED(&full), SHARED(tile), "l"(scratch + I) : "memory");
+    asm volatile("{ .reg .pred p; again: mbarrier.test_wait.parity.shared.b64 p, [%0], 0;"
+                 "@!p bra again; }" ::SHARED(&full) : "memory");
+    out[I] = tile[T];
+}
+KERNEL(good_proxy_fence_in_global_memory) { load_own_results<true>(out, scratch); }
+KERNEL(race_no_proxy_fence_in_global_memory) { load_own_results<false>(out, scratch); }
+
 template <int awaited> __device__ void two_bulk_loads(float* out, const float* x) {
     __shared__ __align__(16) float tiles[2][64];
     __shared__ unsigned long long full[2];

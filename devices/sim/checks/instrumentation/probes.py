@@ -18,7 +18,13 @@ from lanewise.devices.sim.checks.instrumentation.synchronization import (
 from lanewise.devices.sim.checks.instrumentation.volatile_flags import is_fence
 from lanewise.devices.sim.checks.shadow import deferred_reads, lookup, races, stream_conflicts
 from lanewise.devices.sim.checks.shadow import state as c
-from lanewise.devices.sim.checks.shadow.order import cluster_order, flags, mbarriers, pending_copies
+from lanewise.devices.sim.checks.shadow.order import (
+    cluster_order,
+    flags,
+    mbarriers,
+    pending_copies,
+    proxies,
+)
 from lanewise.devices.sim.checks.shadow.order.happens_before import BULK_READS, BULK_WRITES, COPIES
 from lanewise.devices.sim.checks.shadow.state import Checker, Clocks, ShadowRow
 from lanewise.devices.sim.compiler.lowering import markers
@@ -191,6 +197,8 @@ class Probes:
                 deferred.store(self.call(deferred_reads.defer_read, *common))
             elif found.action == "read" and role & (c.LEARNS | c.ON_MBARRIER):
                 self.call(races.read_flag, *common, role)
+            elif found.action == "read" and flavor in (c.BULK, c.BULK_IN_GROUP, c.PRODUCT):
+                self.call(races.read_by_proxy, *common)
             elif found.action == "read":
                 self.call(races.read_cells, *common)
             elif stored is not None and stored.bits <= 64:
@@ -235,6 +243,8 @@ class Probes:
         e = self._e
         if is_fence(op):
             self.call(flags.fence, e.thread, ordering_of(op))
+        elif op.opcode in ("fence", "membar") and op.choice("async async::generic"):
+            self.call(proxies.fence_proxy, e.thread)
         elif op.opcode == "barrier" and op.has("cluster") and op.has("arrive"):
             self.call(cluster_order.arrive_at_cluster, e.thread, not op.has("relaxed"))
         if op.opcode == "cp" and op.choice("commit_group wait_all"):

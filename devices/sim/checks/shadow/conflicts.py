@@ -71,11 +71,15 @@ def is_race(clocks: Clocks, thread: int, earlier: int, who: int, place: int) -> 
 
 
 @out_of_line
-def report(clocks: Clocks, record: int, other: int, address: int) -> None:
-    if blame(clocks, c.RACE, thread_of(record)):
-        checker = clocks.checker
-        checker.record = record
-        checker.other = other
-        checker.other_block = block_of(clocks, other)
-        checker.target = address
-        checker.lacks_acquire = is_observed(clocks, thread_of(record), other)
+def report(clocks: Clocks, record: int, other: int, address: int) -> bool:
+    """Say whether this is the launch's first failure."""
+    if not blame(clocks, c.RACE, thread_of(record)):
+        return False
+    checker = clocks.checker
+    checker.record = record
+    checker.other = other
+    checker.other_block = block_of(clocks, other)
+    checker.target = address
+    checker.lacks_acquire = is_observed(clocks, thread_of(record), other)
+    checker.lacks_proxy_fence = False
+    return True

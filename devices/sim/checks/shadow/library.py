@@ -16,6 +16,7 @@ from lanewise.devices.sim.checks.shadow.order import (
     happens_before,
     mbarriers,
     pending_copies,
+    proxies,
     relatives,
     turns,
 )
@@ -37,7 +38,9 @@ LIBRARY = Library(
         pending_copies.await_copies,
         pending_copies.commit_products,
         pending_copies.await_products,
+        proxies.fence_proxy,
         relatives.record_launch,
+        races.read_by_proxy,
         races.read_cells,
         races.read_flag,
         races.store_cells,

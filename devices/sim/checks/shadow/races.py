@@ -15,7 +15,7 @@ from lanewise.devices.sim.checks.shadow.histories import (
     remember,
     set_history,
 )
-from lanewise.devices.sim.checks.shadow.order import flags, mbarriers
+from lanewise.devices.sim.checks.shadow.order import flags, mbarriers, proxies
 from lanewise.devices.sim.checks.shadow.order.happens_before import EVERYONE, is_ordered
 from lanewise.devices.sim.checks.shadow.order.pending_copies import has_landed
 from lanewise.devices.sim.checks.shadow.order.turns import floor_of, is_live, is_private
@@ -94,6 +94,12 @@ def read_cells(clocks: Clocks, first: int, who: int, address: int, count: int) -
         if write:
             report(clocks, who, write, address)
         remember(clocks, place, plane, clocks.stamp | who, address)
+
+
+def read_by_proxy(clocks: Clocks, first: int, who: int, address: int, count: int) -> None:
+    """Check a read by `wgmma` or by a bulk copy."""
+    read_cells(clocks, first, who, address, count)
+    proxies.check_fenced(clocks, first, who, address, count)
 
 
 def read_flag(clocks: Clocks, first: int, who: int, address: int, count: int, role: int) -> None:

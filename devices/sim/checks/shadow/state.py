@@ -310,6 +310,8 @@ class Checker(Struct):
     bad_visit: int
     # Whether a fence in the later thread would have ordered the two.
     lacks_acquire: int
+    # Whether they are ordered, but the later is asynchronous and no proxy fence lies between them.
+    lacks_proxy_fence: int
 
     # The first use of a value that nothing wrote. If the write merely comes later, the true fault
     # is a race, so with `finds_races` the launch goes on until a block has to wait for another.

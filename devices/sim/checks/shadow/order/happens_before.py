@@ -31,7 +31,8 @@ from lanewise.devices.sim.runtime.state import ALL_LANES, WARP, Block
 
 # A thread has a time for its own steps, and for each of these kinds of copy. Those that it issued
 # before that time are complete. A warpgroup's first thread has one for the `wgmma` of them all.
-STEPS, COPIES, BULK_READS, BULK_WRITES, PRODUCTS = range(5)
+# `proxies` explains the last two.
+STEPS, COPIES, BULK_READS, BULK_WRITES, PRODUCTS, FENCED, FENCED_FOR_OTHERS = range(7)
 # In place of a thread, this stands for what all threads of the block know.
 EVERYONE = -1
 
