@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 
 from lanewise.devices.sim.machine import options
 from lanewise.devices.sim.tools.profiling.profile import Profile, checked_path
-from lanewise.plugin_api.errors import InvalidArgumentError
+from lanewise.plugin_api.errors import InvalidArgumentError, UnavailableError
 
 if TYPE_CHECKING:
     from lanewise.devices.sim.machine.fault_log import FaultLog
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 CHECK, SEED, PROFILE = "LANEWISE_CHECK", "LANEWISE_SEED", "LANEWISE_PROFILE"
 PROFILE_FILES = "LANEWISE_PROFILE_FILES"
 KEEP_GOING, BREAKPOINTS = "LANEWISE_KEEP_GOING", "LANEWISE_BREAKPOINTS"
+COVERAGE = "LANEWISE_COVERAGE"
 
 
 def export(checks: Sequence[str], seed: int | None, profile: bool) -> None:
@@ -57,6 +58,22 @@ def break_at(places: Sequence[str], block: str | None, thread: str | None) -> No
     except ValueError:
         raise InvalidArgumentError("give a block or a thread as X, as X,Y or as X,Y,Z") from None
     os.environ[BREAKPOINTS] = json.dumps([[place, *chosen] for place in places])
+
+
+def start_coverage() -> None:
+    """In a compiled program, add its kernels' lines to coverage.py's data if that is asked for."""
+    if os.environ.get(COVERAGE, "0") in ("", "0"):
+        return
+    try:
+        import coverage
+    except ImportError:
+        raise UnavailableError(f"{COVERAGE} needs coverage.py; pip install coverage") from None
+    if coverage.Coverage.current() is None:
+        measuring = coverage.Coverage(auto_data=True)
+        # The Python that runs here is lanewise's own.
+        measuring.set_option("run:omit", [*measuring.config.run_omit, "*.py"])
+        measuring.set_option("run:disable_warnings", ["no-data-collected", "module-not-imported"])
+        measuring.start()
 
 
 def apply() -> None:

@@ -56,6 +56,10 @@ def run(
     leaks: Annotated[
         bool, typer.Option("--leaks", help="List the memory that a CUDA program never frees.")
     ] = False,
+    coverage: Annotated[
+        bool,
+        typer.Option("--coverage", help="Add a CUDA program's kernel lines to coverage.py's data."),
+    ] = False,
     nvcc_flags: Annotated[
         str, typer.Option(metavar="FLAGS", help="More flags for compiling CUDA sources.")
     ] = "",
@@ -65,6 +69,7 @@ def run(
     Exits as the program does, or with 1 if a kernel faulted and the program took no notice.
     """
     from lanewise.devices.sim.cards import choose_card
+    from lanewise.devices.sim.machine import options
     from lanewise.devices.sim.tools import environment
 
     if card is not None:
@@ -81,13 +86,22 @@ def run(
         )
     if not module and not Path(command[0]).exists():
         raise MissingFileError(f"there is no script {command[0]!r}; for a module, put -m before it")
-    if not module and (compiled := _compiled(command, nvcc_flags, bool(break_at))):
-        environment.export(check or (), seed, profile)
+    environment.export(check or (), seed, profile)
+    checks = options.current.options.checks
+    # The optional checks need optimized code, and a profile describes it.
+    is_observed = bool(set(checks) - {"index"} or options.current.options.profiles)
+    debug = bool(break_at) or (coverage and not is_observed)
+    if not module and (compiled := _compiled(command, nvcc_flags, debug, "init" in checks)):
         os.environ.update({"LANEWISE_LEAKS": "1"} if leaks else {})
+        os.environ.update({environment.COVERAGE: "1"} if coverage else {})
         # A saved profile is tied to this process, so the command cannot simply be repeated.
         hand_over(compiled[0], None if save_profile else compiled[1])
     if leaks or nvcc_flags:
         raise InvalidArgumentError("--leaks and --nvcc-flags are for CUDA C++ programs, not Python")
+    if coverage:
+        raise InvalidArgumentError(
+            "for Python, use `lanewise run -m coverage run` and not --coverage"
+        )
     from lanewise import numba_compat
 
     numba_compat.enable(check=check or (), seed=seed, profile=profile)
@@ -96,7 +110,7 @@ def run(
 
 
 def _compiled(
-    command: list[str], nvcc_flags: str, debug: bool
+    command: list[str], nvcc_flags: str, debug: bool, checks_host: bool
 ) -> tuple[list[str], list[Path] | None] | None:
     """Return the command of a program that is not Python, and its inputs. Sources are built."""
     from lanewise.programs import building, tools
@@ -109,6 +123,8 @@ def _compiled(
         flags = shlex.split(nvcc_flags) + [tools.DEBUG] * debug
     except ValueError as error:
         raise InvalidArgumentError(f"--nvcc-flags cannot be split into words: {error}") from None
+    # Two sanitizers cannot share a build.
+    flags += [tools.CHECK_HOST] * (checks_host and "-fsanitize" not in nvcc_flags)
     # After the sources, `--` lets the first argument be the name of a source file too.
     arguments = command[len(sources) :]
     arguments = arguments[1:] if arguments[:1] == ["--"] else arguments

@@ -16,6 +16,7 @@ from pathlib import Path
 
 from lanewise.adapters.cudart import declarations
 from lanewise.devices.sim.cards import CARD_VARIABLE, limits_of_card
+from lanewise.devices.sim.runtime.state import FILLER
 from lanewise.kernels.compile.cache import cache_directory, digest
 from lanewise.kernels.compile.cpp.nvcc import Toolkit, find_host_compiler, find_toolkit
 from lanewise.kernels.compile.toolkit import installed_versions
@@ -24,7 +25,15 @@ from lanewise.plugin_api.errors import UnavailableError
 from lanewise.programs import stubs, tools
 
 _BRIDGE = Path(__file__).with_name("bridge.c")
-_SOURCES = (str(_BRIDGE), __file__, stubs.__file__, tools.__file__, declarations.__file__)
+_HOST_READS = _BRIDGE.with_name("host_reads.c")
+_SOURCES: tuple[Path | str, ...] = (
+    _BRIDGE,
+    _HOST_READS,
+    __file__,
+    stubs.__file__,
+    tools.__file__,
+    declarations.__file__,
+)
 _DRIVER = "libcuda.so.1"
 # Projects link these, but the simulator needs nothing of them.
 _EMPTY_LIBRARIES = ("cudadevrt", "culibos", "nvToolsExt")
@@ -113,11 +122,15 @@ def _add_libraries(draft: Path, folder: Path, real: Toolkit) -> None:
     macros = [f"#define {name} {tools.c_string(os.fsencode(x))}\n" for name, x in paths.items()]
     _compile("".join([*macros, _BRIDGE.read_text()]), lib / "bridge.o", real)
     scripts = dict.fromkeys(_EMPTY_LIBRARIES, "/* The simulator needs nothing of this library. */")
+    _compile(
+        f"#define FILLER {FILLER}\n{_HOST_READS.read_text()}", lib / "host_reads.o", real, "-O2"
+    )
     for name, library in declarations.LIBRARIES.items():
         if (real.include / library.headers[0]).exists():
             _compile(stubs.stub_source(name), lib / f"{name}.o", real)
-            objects = " ".join(f'"{folder}/lib/{each}.o"' for each in (name, "bridge"))
-            scripts[name] = f"INPUT({objects} -ldl -lpthread)"
+    for name in ("host_reads", *stand_in_libraries(draft)):
+        objects = " ".join(f'"{folder}/lib/{each}.o"' for each in (name, "bridge"))
+        scripts[name] = f"INPUT({objects} -ldl -lpthread)"
     (draft / "driver").mkdir()
     shared = ["-shared", "-Xlinker", "-Bsymbolic", "-Xlinker", f"-soname={_DRIVER}"]
     inputs = [str(lib / "cuda.o"), str(lib / "bridge.o"), "-ldl", "-lpthread"]
@@ -140,9 +153,9 @@ def _libpython() -> str:
     )
 
 
-def _compile(source: str, target: Path, real: Toolkit) -> None:
+def _compile(source: str, target: Path, real: Toolkit, *options: str) -> None:
     flags = ["-x", "c", "-std=gnu11", "-D_GNU_SOURCE", "-fPIC", "-w", f"-I{real.include}"]
-    _run_host_compiler([*flags, "-c", "-"], target, source)
+    _run_host_compiler([*flags, *options, "-c", "-"], target, source)
 
 
 def _run_host_compiler(arguments: list[str], target: Path, source: str = "") -> None:

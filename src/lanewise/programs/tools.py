@@ -23,6 +23,10 @@ _DROPPED = ("-dlto", "--dlink-time-opt", "-lto", "--lto", "-gen-opt-lto", "--gen
 _DROPPED_DEBUG = ("-G", "--device-debug")
 # Our own option asks for one all the same, since a breakpoint needs it to show variables.
 DEBUG = "--lanewise-debug"
+# This one makes host code tell `host_reads.c` of its loads. An optimizer would invent some.
+CHECK_HOST = "--lanewise-check-host"
+_HOST_HOOKS = "-Xcompiler=-fsanitize=thread,-U__SANITIZE_THREAD__,-Wno-tsan,-O0"
+_COMPILES_ONLY = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
 
 
 def choose_architecture(requests: list[str], card: int) -> str:
@@ -46,17 +50,32 @@ def nvcc_arguments(arguments: list[str], card: int) -> list[str]:
         elif name in _CODE_OPTIONS:
             if not equals:
                 next(rest, "")
+        elif CHECK_HOST in arguments and re.fullmatch(r"-O\d?|--optimize", name):
+            if argument in ("-O", "--optimize"):
+                next(rest, "")
         elif _FORWARDING_OPTION.fullmatch(argument):
             kept += [argument, next(rest, "")]
         elif argument in ("-cubin", "--cubin"):
             kept += ["-fatbin", *_cubin_name(arguments)]
-        elif argument not in (*_DROPPED, *_DROPPED_DEBUG, DEBUG):
+        elif argument not in (*_DROPPED, *_DROPPED_DEBUG, DEBUG, CHECK_HOST):
             kept.append(argument)
     chosen = choose_architecture(requests, card)
     # The host's line table lets a report say where a kernel was launched.
     host_lines = [] if any(re.match(r"-g\d?$|--debug$", x) for x in kept) else ["-Xcompiler=-g1"]
     target = f"-gencode=arch=compute_{chosen},code=compute_{chosen}"
-    return [target, "-G" if DEBUG in arguments else "-lineinfo", *host_lines, *kept]
+    device_lines = "-G" if DEBUG in arguments else "-lineinfo"
+    return [target, device_lines, *host_lines, *kept, *_host_hooks(arguments)]
+
+
+def _host_hooks(arguments: list[str]) -> list[str]:
+    """A link must not get the compiler's option, which would bring in the sanitizer's library."""
+    if CHECK_HOST not in arguments:
+        return []
+    if any(argument in _COMPILES_ONLY for argument in arguments):
+        return [_HOST_HOOKS]
+    if any(argument.endswith((".cu", ".cpp", ".cc", ".cxx", ".c")) for argument in arguments):
+        sys.exit(f"lanewise: with {CHECK_HOST}, compile with -c and then link in a second command")
+    return ["-lhost_reads"]
 
 
 def _cubin_name(arguments: list[str]) -> list[str]:

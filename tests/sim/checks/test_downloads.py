@@ -1,5 +1,6 @@
 """A download of unwritten bytes is no fault. The host's use of them is."""
 
+import json
 import pickle
 
 import numpy as np
@@ -34,6 +35,13 @@ FINE = {
     "a product with zero": lambda host: (host * np.array([[1], [0]])).sum(),
     "a test that is masked": lambda host: 10 * ((host > 0) | np.array([[False], [True]])).all(),
     "a list": lambda host: sum(host.tolist()[0]),
+    "a loop that ends in time": lambda host: sum(
+        x for x, _ in zip(host.ravel(), "abcd", strict=False)
+    ),
+    "a list that is saved": lambda host: sum(pickle.loads(pickle.dumps(host.tolist()))[0]),
+    "a list as text": lambda host: (
+        10 * (json.dumps(host.tolist()) == str(np.asarray(host).tolist()))
+    ),
     "a pickle": lambda host: pickle.loads(pickle.dumps(host))[0].sum(),
     "text": lambda host: 10 * (repr(host).startswith("array([[ 1,") and "4" in str(host)),
     "an overwritten copy": lambda host: changed(host, -1).sum() + 4,
@@ -43,6 +51,10 @@ FAULTY = {
     "an element": lambda host: host[1, 2],
     "an item": lambda host: host.item(5),
     "a sum": lambda host: host.sum(),
+    "a loop": lambda host: sum(host.ravel()),
+    "a loop over floats": lambda host: [x for x in host.astype(np.float32)[1] if np.isfinite(x)],
+    "a list": lambda host: max(host.tolist()[1]),
+    "a list's comparison": lambda host: host.tolist() == [[1, 2, 3, 4], [0, 0, 0, 0]],
     "a mean": lambda host: np.mean(host),
     "a column": lambda host: host.T[2].max(),
     "a gather": lambda host: host[[0, 1], [3, 0]].sum(),

@@ -5,38 +5,20 @@ number, or to reduce it to one. All else that NumPy does with the array just see
 """
 
 from collections.abc import Callable, Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from lanewise.devices.sim.machine.callers import Line, users_line
-from lanewise.devices.sim.machine.findings import Finding
-from lanewise.devices.sim.runtime.artifacts import Site
+from lanewise.devices.sim.checks.host.numbers import unwritten_number
+from lanewise.devices.sim.checks.host.origins import Origin
 from lanewise.plugin_api import HostBytes
-from lanewise.plugin_api.errors import KernelFault
 
 Mask = NDArray[np.bool_]
 # These make one number of all elements, and do not go through a ufunc.
 _CONSUMERS = (np.array_equal, np.array_equiv, np.count_nonzero, np.dot, np.vdot, np.linalg.norm)
 _SETTLED_BY_ZERO = (np.multiply, np.bitwise_and, np.logical_and)
-
-
-class Origin(NamedTuple):
-    downloaded_at: Line
-    allocated_at: Line | None
-
-    def fault(self) -> KernelFault:
-        file, line = self.downloaded_at
-        details: dict[str, Any] = {"array": None, "other_file": file, "other_line": line}
-        if self.allocated_at is not None:
-            details["allocated_at"] = self.allocated_at
-        problem = (
-            f"uses a value that nothing wrote, from the array downloaded at {file}:{line}; "
-            "write that element on the device first, or slice it off"
-        )
-        return Finding(Site("init", "read", *users_line()), problem, details).fault("the host")
 
 
 def _any_byte(flags: NDArray[Any]) -> Mask:
@@ -215,9 +197,27 @@ class PartlyWritten(np.ndarray[Any, Any]):
     copy = _copying("copy")
     astype = _copying("astype")
 
-    # A loop may fetch an element and then stop without using it.
     def __iter__(self) -> Iterator[Any]:
-        return iter(_plain(self)) if self.ndim < 2 else (self[row] for row in range(len(self)))
+        if self.ndim > 1:
+            return (self[row] for row in range(len(self)))
+        if self.unwritten is None or not self.ndim:
+            return iter(_plain(self))
+        return self._elements(self.unwritten)
+
+    def _elements(self, unwritten: Unwritten) -> Iterator[Any]:
+        plain = _plain(self)
+        for index, was_unwritten in enumerate(unwritten.mask(plain)):
+            # The loop may have written it meanwhile.
+            is_unwritten = was_unwritten and unwritten.mask(plain, index)
+            yield unwritten_number(plain[index], unwritten.origin) if is_unwritten else plain[index]
+
+    def tolist(self) -> Any:
+        if self.unwritten is None or self.dtype.names:
+            return _plain(self).tolist()
+        items, mask = _plain(self).astype(object), _mask_of(self)
+        numbers = (unwritten_number(item, self.unwritten.origin) for item in items[mask])
+        items[mask] = np.fromiter(numbers, object)
+        return items.tolist()
 
     def __repr__(self) -> str:
         return repr(_plain(self))

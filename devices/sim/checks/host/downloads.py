@@ -10,7 +10,9 @@ from typing import Any
 import numpy as np
 
 from lanewise.devices.sim.checks import written
-from lanewise.devices.sim.checks.host.arrays import Origin, Unwritten
+from lanewise.devices.sim.checks.host import compiled
+from lanewise.devices.sim.checks.host.arrays import Unwritten
+from lanewise.devices.sim.checks.host.origins import Origin
 from lanewise.devices.sim.machine.callers import users_line
 from lanewise.devices.sim.machine.memory import SimMemory
 from lanewise.plugin_api import HostBytes
@@ -29,7 +31,11 @@ class Download:
     def landed(self, target: HostBytes, source: SimMemory, offset: int) -> None:
         if (bits := written.unwritten_bits(source, offset, target.size)) is not None:
             target |= bits
-            self.unwritten = Unwritten(target, bits, Origin(self._line, source.origin))
+            origin = Origin(self._line, source.origin)
+            if compiled.host.tells_of_loads:
+                compiled.host.mark(target, bits, origin)
+            else:
+                self.unwritten = Unwritten(target, bits, origin)
 
 
 def watched(result: Any) -> Any:

@@ -11,7 +11,7 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from lanewise.adapters.cudart import answers, host_lines, outcomes, table
+from lanewise.adapters.cudart import answers, host_lines, host_reads, outcomes, table
 from lanewise.adapters.cudart.declarations import library_of, read_header
 from lanewise.core.plugins import discovery
 from lanewise.devices import sim
@@ -19,6 +19,7 @@ from lanewise.devices.sim.driver import streams
 from lanewise.devices.sim.driver.errors import Status, status_of
 from lanewise.devices.sim.machine import callers, failures
 from lanewise.devices.sim.machine.streams import wind_down
+from lanewise.devices.sim.tools import environment
 from lanewise.plugin_api import errors
 
 _Call = Callable[[int], int]
@@ -56,6 +57,7 @@ def start(address: int, is_embedded: bool) -> None:
         gc.enable()
         sys.stdout = outcomes.HeldOutput()
         callers.compiled_program = callers.CompiledProgram(host_lines.current, host_lines.resolve)
+        environment.start_coverage()
     elif not outcomes.bridges:
         atexit.register(_finish)
     # This also keeps the callback alive.
@@ -93,7 +95,12 @@ def _end_exit(_: int) -> int:
     return 0
 
 
-_calls: dict[bytes, _Call] = {b"begin_exit": _begin_exit, b"end_exit": _end_exit}
+_calls: dict[bytes, _Call] = {
+    b"begin_exit": _begin_exit,
+    b"end_exit": _end_exit,
+    b"watch_host_reads": host_reads.watch,
+    b"host_read": host_reads.check,
+}
 
 
 def _answer(name: bytes, arguments: int) -> int:
