@@ -8,6 +8,7 @@ import pytest
 
 import lanewise as lw
 from tests.sim.execution.kernels import line_of
+from tests.sim.hopper import test_products as products
 
 SHAPES = {
     "halves": (16, 16, 16),
@@ -44,6 +45,23 @@ def test_a_hole_spoils_its_row_its_column_or_its_element(each_form_if_slow, name
         with pytest.raises(lw.errors.KernelFault, match="nothing wrote") as caught:
             multiply(name, one, which, hole)
         assert "abc"[which] in line_of(caught.value).partition("//")[2]
+
+
+def test_a_product_of_a_warpgroup_that_overflows(each_form_if_slow):
+    def run(factor, addend):
+        case = products.Case("m64n8k16.f16.f16.f16", 32, 32)
+        (words, code, image, descriptors), _ = case.prepare()
+        image.view(np.float16)[:], words.view(np.float16)[:, 10:] = factor, addend
+        with lw.sim.checks("nan"):
+            return products.run(words, 2 * code + products.WAIT, image, descriptors).view("e")[
+                :, 10:
+            ]
+
+    assert (run(8, 0) == 2048).all()
+    assert np.isinf(run(np.inf, 0)).all()
+    assert np.isinf(run(1, np.inf)).all()
+    with pytest.raises(lw.errors.KernelFault, match="makes a NaN or an infinity"):
+        run(100, 0)
 
 
 def test_a_product_that_overflows(sim):

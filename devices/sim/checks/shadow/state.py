@@ -380,3 +380,5 @@ class Clocks(Struct):
     # The record and the address of the last access by another block to this one's shared memory.
     visit: int
     visited: int
+    # For `nan`: whether any `wgmma` of the block has been given a factor that is not finite.
+    has_bad_factor: int

@@ -25,6 +25,7 @@ from lanewise.devices.sim.checks.instrumentation.usage import (
     registers_in,
     results,
 )
+from lanewise.devices.sim.checks.shadow.state import Clocks
 from lanewise.devices.sim.compiler.instructions.arithmetic.floats import rounded
 from lanewise.devices.sim.compiler.instructions.arithmetic.packed import split, unpack
 from lanewise.devices.sim.compiler.instructions.arithmetic.rounding import decode
@@ -34,8 +35,9 @@ from lanewise.devices.sim.compiler.lowering.emitter import Emitter
 from lanewise.devices.sim.compiler.lowering.observer import Access, Observer
 from lanewise.devices.sim.native import translate
 from lanewise.devices.sim.native.intrinsics import lanes_equal
+from lanewise.devices.sim.native.structs import fields
 from lanewise.kernels.compile.llvm.ir import Value
-from lanewise.kernels.compile.ptx.syntax import Instruction, Register, leaves
+from lanewise.kernels.compile.ptx.syntax import Instruction, Register, Vector, leaves
 from lanewise.kernels.compile.ptx.types import F16, PRED, Type
 
 # A mark is this less the site, so that the earlier of two sites prevails.
@@ -43,7 +45,7 @@ _SITES = 1 << 30
 # With this bit, a mark stays even if what is computed from the value is finite.
 _LASTING = 1 << 31
 _EXPONENTS = {"f16": 0x7C00, "bf16": 0x7F80, "f32": 0xFF << 23, "tf32": 0xFF << 23}
-_EXPONENTS["f64"] = 0x7FF << 52
+_EXPONENTS |= {"f64": 0x7FF << 52, "e5m2": 0x7C, "e4m3": 0x7F}
 
 
 def _is_not_finite(value: Value, element: Type) -> Value:
@@ -55,6 +57,10 @@ def _is_not_finite(value: Value, element: Type) -> Value:
         ((part & exponent).eq(exponent) for part in parts),
         value.builder.const("i1", 0),
     )
+
+
+def _is_group_product(op: Instruction) -> bool:
+    return op.opcode == "wgmma" and op.has("mma_async") and op.type.kind == "f"
 
 
 class NonFinite(Observer):
@@ -128,6 +134,9 @@ class NonFinite(Observer):
             if self._multiplies_in_registers(op):
                 self._offer_factors(op)
                 return
+            if _is_group_product(op):
+                self._note_registers_of_group(op)
+                return
             if op.opcode in ("atom", "red") and op.has("add") and op.type.kind == "f":
                 sources = leaves(op.operands[2 if op.opcode == "atom" else 1])
                 self._addends = [e.read(source, op.type) for source in sources]
@@ -162,6 +171,29 @@ class NonFinite(Observer):
         )
         e.set(self._given(op), agreed.resize(32).ne(-1))
 
+    def _bad_factor_flag(self) -> Value:
+        """A warpgroup's threads share the reading of its tiles, so the flag is their block's."""
+        clocks = self._e.block_field("observed", "ptr")
+        return clocks.offset(fields(Clocks)["has_bad_factor"].offset)
+
+    def _note_factor(self, is_bad: Value) -> None:
+        with self._e.when(is_bad):
+            self._bad_factor_flag().store(self._e.const("i64", 1))
+
+    def _note_registers_of_group(self, op: Instruction) -> None:
+        warp_steps.run_pending(e := self._e)
+        e.set(self._given(op), self._any_not_finite([(item, op.type) for item in results(op)]))
+        if isinstance(op.operands[1], Vector):
+            factors = registers_in(op.operands[1:2])
+            self._note_factor(self._any_not_finite([(item, op.types[1]) for item in factors]))
+
+    def _mark_of_group_product(self, op: Instruction) -> Value:
+        warp_steps.run_pending(e := self._e)
+        is_excused = e.get(self._given(op)) | self._bad_factor_flag().load("i64").ne(0)
+        earlier = self._marks.of(results(op))
+        mark = (earlier.ne(0) | is_excused).select(earlier, self._fresh(True))
+        return self._any_not_finite([(item, op.type) for item in results(op)]).select(mark, 0)
+
     def _note_given(self, op: Instruction) -> None:
         e, lines = self._e, self._lines
         flag = self._given(lines.lines[op])
@@ -183,6 +215,8 @@ class NonFinite(Observer):
                     warp_steps.run_pending(e)
                     is_bad = self._any_not_finite([(item, op.type) for item in results(op)])
                     mark = (is_bad & ~e.get(self._given(op))).select(self._fresh(True), mark)
+                elif _is_group_product(op):
+                    mark = self._mark_of_group_product(op)
                 marks.set(results(op), mark)
                 return
             typed = [(register, lines.floats.get(register)) for register in results(op)]
@@ -200,7 +234,11 @@ class NonFinite(Observer):
             marks.set(results(op), mark)
 
     def accessed(self, op: Instruction, found: Access) -> None:
-        """An atomic sum's result is in memory, where no mark can follow it."""
+        if _is_group_product(op):
+            words = [found.pointer.offset(n, 8).load("i64") for n in range(found.size // 8)]
+            tests = (_is_not_finite(x, type_) for x in words for type_ in op.types[1:])
+            self._note_factor(functools.reduce(operator.or_, tests))
+        # An atomic sum's result is in memory, where no mark can follow it.
         addends, self._addends, e = self._addends, [], self._e
         for index, addend in enumerate(addends):
             old, element = (

@@ -209,6 +209,7 @@ def start_block(block: Block, clocks: Clocks) -> None:
     clocks.foreign_floor = clocks.stamp
     clocks.turn_floor = 0
     clocks.visit = 0
+    clocks.has_bad_factor = False
     if checker.lineage:
         clocks.foreign_floor = clocks.launch_floor
         add(clocks.timeline, clocks.known, c.ACQUIRED, Clock(checker.lineage.known))
