@@ -1,76 +1,32 @@
 """A NumPy array that knows which of its elements nothing wrote.
 
 Views, copies and arithmetic carry that along. It is a fault to take such an element out as a
-number, or to reduce it to one. All else that NumPy does with the array just sees its bytes.
+number, to reduce it to one, or to select by it. All else that NumPy does just sees the bytes.
 """
 
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from lanewise.devices.sim.checks.host.numbers import unwritten_number
 from lanewise.devices.sim.checks.host.origins import Origin
-from lanewise.plugin_api import HostBytes
+from lanewise.devices.sim.checks.host.unwritten import Mask, Unwritten
 
-Mask = NDArray[np.bool_]
 # These make one number of all elements, and do not go through a ufunc.
 _CONSUMERS = (np.array_equal, np.array_equiv, np.count_nonzero, np.dot, np.vdot, np.linalg.norm)
+# These decide something by each element.
+_COUNTERS = (np.bincount, np.histogram, np.unique)
 _SETTLED_BY_ZERO = (np.multiply, np.bitwise_and, np.logical_and)
 
 
-def _any_byte(flags: NDArray[Any]) -> Mask:
-    """Say which elements have a byte that is not zero. Padding does not count."""
-    if flags.dtype.names is None:
-        size = flags.itemsize
-        return np.asarray(flags[..., None].view(np.uint8).reshape(*flags.shape, size).any(axis=-1))
-    mask = np.zeros(flags.shape, bool)
-    for name in flags.dtype.names:
-        field = _any_byte(flags[name])
-        mask |= field.any(axis=tuple(range(flags.ndim, field.ndim)))
-    return mask
-
-
-def _whole(array: NDArray[Any]) -> NDArray[Any]:
-    return array.view(f"V{array.itemsize}")
-
-
-class Unwritten:
-    """The unwritten bits of some of the host's memory, and what that memory held."""
-
-    def __init__(self, memory: HostBytes, bits: HostBytes, origin: Origin) -> None:
-        self._start = memory.ctypes.data
-        self._bits = bits
-        self._held = memory.copy()
-        self.origin = origin
-
-    def covers(self, array: NDArray[Any]) -> bool:
-        low, high = byte_bounds(array)
-        return self._start <= low < high <= self._start + self._bits.size and bool(array.size)
-
-    def _like(self, array: NDArray[Any], memory: HostBytes) -> NDArray[Any]:
-        offset = array.__array_interface__["data"][0] - self._start
-        return np.ndarray(array.shape, array.dtype, memory, offset, array.strides)
-
-    def mask(self, array: NDArray[Any], key: Any = ...) -> Mask:
-        """Say which elements of `array[key]` are unwritten. One that has changed is not."""
-        key = key if isinstance(key, tuple) else (key,)
-        key = key if any(item is ... for item in key) else (*key, ...)
-        unchanged = _whole(array[key]) == _whole(self._like(array, self._held)[key])
-        return np.asarray(_any_byte(self._like(array, self._bits)[key]) & unchanged)
-
-    def define(self, array: NDArray[Any], key: Any = ...) -> None:
-        bits = self._like(array, self._bits)
-        bits[key] = np.zeros((), bits[key].dtype)
-
-    def watch(self, array: NDArray[Any]) -> NDArray[Any]:
-        if not self.mask(array).any():
-            return array
-        watched = array.view(PartlyWritten)
-        watched.unwritten = self
-        return watched
+def watch(array: NDArray[Any], unwritten: Unwritten) -> NDArray[Any]:
+    if not unwritten.mask(array).any():
+        return array
+    watched = array.view(PartlyWritten)
+    watched.unwritten = unwritten
+    return watched
 
 
 def _with_mask(result: Any, mask: Mask, origin: Origin) -> Any:
@@ -85,7 +41,7 @@ def _with_mask(result: Any, mask: Mask, origin: Origin) -> Any:
     order: Any = "C" if result.flags.c_contiguous else "F"
     flags = np.broadcast_to(mask, result.shape).ravel(order).astype(np.uint8)
     memory = result.ravel(order).view(np.uint8)
-    return Unwritten(memory, flags.repeat(result.itemsize), origin).watch(result)
+    return watch(result, Unwritten(memory, flags.repeat(result.itemsize), origin))
 
 
 def _plain(item: Any) -> Any:
@@ -98,11 +54,34 @@ def _mask_of(item: Any) -> Mask:
     return np.zeros(np.shape(item), bool)
 
 
+def _use(*items: Any) -> None:
+    for item in items:
+        if isinstance(item, PartlyWritten) and item.unwritten and _mask_of(item).any():
+            raise item.unwritten.origin.fault()
+
+
+def _moved_mask(function: Any, arguments: Any, options: dict[str, Any]) -> Any:
+    """Return the mask of a function's result, if the function only picks or moves elements."""
+    if not arguments or options.get("out") is not None:
+        return None
+    first, *rest = arguments
+    along = {name: options[name] for name in ("axis", "shift") if name in options}
+    if function is np.where:
+        return _mask_of(first) | np.where(_plain(first), *map(_mask_of, rest))
+    if function is np.concatenate:
+        return np.concatenate([_mask_of(item) for item in first], *rest[:1], **along)
+    if function is np.roll:
+        return np.roll(_mask_of(first), *rest, **along)
+    return _mask_of(first) if function is np.copy else None
+
+
 def _result_mask(ufunc: np.ufunc, method: str, inputs: Any, options: dict[str, Any]) -> Mask:
     masks = [_mask_of(item) for item in inputs]
     if method in ("reduce", "accumulate"):
         along = {name: options[name] for name in ("axis", "keepdims", "where") if name in options}
         return np.asarray(getattr(np.logical_or, method)(masks[0], **along))
+    if ufunc is np.matmul and not {"axes", "axis"} & options.keys():
+        return np.asarray(masks[0] @ np.ones_like(masks[1]) | np.ones_like(masks[0]) @ masks[1])
     if method != "__call__" or ufunc.signature or "where" in options:
         return np.zeros((), bool)
     mask = np.logical_or.reduce(np.broadcast_arrays(*masks))
@@ -137,6 +116,53 @@ def _copying(name: str) -> Callable[..., Any]:
     return copy
 
 
+def _moving(name: str) -> Callable[..., Any]:
+    def move(self: "PartlyWritten", *arguments: Any, **options: Any) -> Any:
+        _use(*arguments)
+        result, unwritten = (
+            getattr(plain := _plain(self), name)(*arguments, **options),
+            self.unwritten,
+        )
+        if unwritten is None or options.get("out") is not None:
+            return result
+        if isinstance(result, np.ndarray) and unwritten.covers(result):
+            return watch(result, unwritten)
+        # The order of the result may follow the layout.
+        (mask := np.empty_like(plain, bool))[...] = _mask_of(self)
+        options.pop("copy", None)
+        moved = np.asarray(getattr(mask, name)(*arguments, **options))
+        return _with_mask(result, moved, unwritten.origin)
+
+    return move
+
+
+def _searching(name: str) -> Callable[..., Any]:
+    def search(self: "PartlyWritten", axis: Any = None, out: Any = None, **options: Any) -> Any:
+        result = getattr(_plain(self), name)(axis, out, **options)
+        if self.unwritten is None or out is not None:
+            return result
+        return _with_mask(result, _mask_of(self).any(axis, **options), self.unwritten.origin)
+
+    return search
+
+
+def _ordering(name: str, axis_place: int) -> Callable[..., Any]:
+    """One unwritten element may move any other of its line."""
+
+    def order(self: "PartlyWritten", *arguments: Any, **options: Any) -> Any:
+        mask = _mask_of(self)
+        result = getattr(_plain(self), name)(*arguments, **options)
+        if self.unwritten is None or not self.ndim:
+            return result
+        axis = (*arguments[axis_place:], options.get("axis", -1))[0]
+        lines = mask.any() if axis is None else mask.any(axis, keepdims=True)
+        if result is None:
+            return self.unwritten.spoil(_plain(self), np.broadcast_to(lines, self.shape))
+        return _with_mask(result, np.asarray(lines), self.unwritten.origin)
+
+    return order
+
+
 class PartlyWritten(np.ndarray[Any, Any]):
     unwritten: Unwritten | None = None
 
@@ -147,11 +173,12 @@ class PartlyWritten(np.ndarray[Any, Any]):
         self.unwritten = unwritten if unwritten and unwritten.covers(self) else None
 
     def __getitem__(self, key: Any) -> Any:
+        _use(*key if isinstance(key, tuple) else [key])
         result, unwritten = _plain(self)[key], self.unwritten
         if unwritten is None:
             return result
         if isinstance(result, np.ndarray) and unwritten.covers(result):
-            return unwritten.watch(result)
+            return watch(result, unwritten)
         if self.dtype.names:
             return result
         return _with_mask(result, unwritten.mask(_plain(self), key), unwritten.origin)
@@ -183,11 +210,31 @@ class PartlyWritten(np.ndarray[Any, Any]):
 
     def __array_function__(self, function: Any, types: Any, arguments: Any, options: Any) -> Any:
         result = super().__array_function__(function, types, arguments, options)
-        for item in arguments if function in _CONSUMERS and np.isscalar(result) else ():
-            if isinstance(item, PartlyWritten) and item.unwritten and _mask_of(item).any():
-                raise item.unwritten.origin.fault()
+        is_positions = function is np.where and len(arguments) == 1
+        if (
+            function in _COUNTERS
+            or is_positions
+            or (function in _CONSUMERS and np.isscalar(result))
+        ):
+            _use(*arguments)
+        elif self.unwritten and (mask := _moved_mask(function, arguments, options)) is not None:
+            return _with_mask(_plain(result), mask, self.unwritten.origin)
         return result
 
+    def nonzero(self) -> Any:
+        _use(self)
+        return _plain(self).nonzero()
+
+    flatten = _moving("flatten")
+    ravel = _moving("ravel")
+    reshape = _moving("reshape")
+    repeat = _moving("repeat")
+    take = _moving("take")
+    argmax = _searching("argmax")
+    argmin = _searching("argmin")
+    argsort = _ordering("argsort", axis_place=0)
+    sort = _ordering("sort", axis_place=0)
+    partition = _ordering("partition", axis_place=1)
     item = _reading("item")
     __bool__ = _reading("__bool__")
     __int__ = _reading("__int__")
@@ -201,7 +248,7 @@ class PartlyWritten(np.ndarray[Any, Any]):
         if self.ndim > 1:
             return (self[row] for row in range(len(self)))
         if self.unwritten is None or not self.ndim:
-            return iter(_plain(self))
+            return iter(self.view(np.ndarray))
         return self._elements(self.unwritten)
 
     def _elements(self, unwritten: Unwritten) -> Iterator[Any]:

@@ -11,8 +11,9 @@ import numpy as np
 
 from lanewise.devices.sim.checks import written
 from lanewise.devices.sim.checks.host import compiled
-from lanewise.devices.sim.checks.host.arrays import Unwritten
+from lanewise.devices.sim.checks.host.arrays import watch
 from lanewise.devices.sim.checks.host.origins import Origin
+from lanewise.devices.sim.checks.host.unwritten import Unwritten
 from lanewise.devices.sim.machine.callers import users_line
 from lanewise.devices.sim.machine.memory import SimMemory
 from lanewise.plugin_api import HostBytes
@@ -46,4 +47,4 @@ def watched(result: Any) -> Any:
     if isinstance(result, np.number | np.bool_):
         raise unwritten.origin.fault()
     is_plain = type(result) is np.ndarray and unwritten.covers(result)
-    return unwritten.watch(result) if is_plain else result
+    return watch(result, unwritten) if is_plain else result

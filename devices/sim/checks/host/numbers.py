@@ -38,6 +38,7 @@ def unwritten_number(value: Any, origin: Origin) -> Any:
     plain = value.item() if isinstance(value, np.generic) else value
     if type(plain) not in (bool, int, float, complex):
         return value
-    number = _unusable(int if isinstance(plain, bool) else type(plain))(plain)
+    kind: Any = int if isinstance(plain, bool) else type(plain)
+    number = _unusable(kind)(plain)
     number.origin = origin
     return number

@@ -20,6 +20,6 @@ def check(arguments: int) -> int:
     address = ctypes.c_size_t.from_address(arguments).value
     if "init" in options.current.options.checks:
         allocation = memory.allocation_at(address)
-        if fault := compiled.host.fault_at(address, allocation and allocation.block):
+        if fault := compiled.host.fault_at(address, allocation.block if allocation else None):
             outcomes.fail(str(fault))
     return 0
