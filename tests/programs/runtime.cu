@@ -27,6 +27,8 @@ __global__ void greet(int number) { printf("device %d\n", number); }
 
 __global__ void write_one_place(int* place) { *place = threadIdx.x; }
 
+__global__ void count_past(int* count) { atomicAdd(count + 1, 1); }  // the atomic line
+
 __global__ void count_down(cudaGraphConditionalHandle again, int* counts) {
   counts[1] += 2;
   cudaGraphSetConditional(again, --counts[0] > 0);
@@ -294,6 +296,7 @@ int main(int count, char** names) {
     CASE(destructor, late.values = zeros(1));
     CASE(leak, zeros(3));
     CASE(race, (write_one_place<<<1, 64>>>(zeros(1))));
+    CASE(atomic, (count_past<<<1, 1>>>(zeros(1))));
     CASE(unsupported, EXPECT(cudaGraphicsUnregisterResource(0) == cudaErrorNotSupported));
     CASE(interrupt, (zeros(1), raise(SIGINT)));
     CASE(endless, (spin<<<1, 1>>>(zeros(1))));

@@ -59,6 +59,10 @@ def test_a_fault_fails_a_program_that_returns_zero(run, cases):
     assert f"allocated at {line_of('the allocating line')}" in done.stderr
 
 
+def test_a_fault_inside_cudas_headers_names_the_programs_line(run):
+    assert f"memory fault in count_past at {line_of('the atomic line')}:" in run("atomic").stderr
+
+
 def test_a_program_that_expects_a_fault_can_keep_its_status(run):
     done = run("overrun sticky", LANEWISE_KEEP_STATUS="1")
     assert done.returncode == 0

@@ -31,6 +31,7 @@ _REMEDIES_IN_TRITON = {
     True: "put tl.debug_barrier() between them",
     False: "give each program a place of its own, or use atomics or two launches",
 }
+_ACQUIRE_IN_TRITON = 'the atomic that it waited on orders them only with sem="acquire" or "acq_rel"'
 
 
 def _place(launch: "KernelLaunch", site: Site, address: int) -> Place:
@@ -62,7 +63,7 @@ def race(launch: "KernelLaunch", native: Launch, checker: Checker) -> Finding:
             "fence.proxy.async after the store and before the barrier"
         )
     elif isinstance(entry, ProgramEntry) and not is_shared(checker.target):
-        remedy = _REMEDIES_IN_TRITON[same_block]
+        remedy = _ACQUIRE_IN_TRITON if checker.lacks_acquire else _REMEDIES_IN_TRITON[same_block]
     problem = (
         f"{VERBS[site.action]} offset {place.offset} of {place.what}, which {who} "
         f"{VERBS[other.action]} at {other.file}:{other.line}, and nothing orders the two; {remedy}"

@@ -15,6 +15,8 @@ _PINNED = _ON_DEVICE = 1
 _HOST = -1
 _FILE_DESCRIPTOR = 1
 _READ_WRITE = 3
+# The identity of a pool takes the spare end of an IPC handle.
+_IDENTITY_BYTES = 16
 # Pools grow in steps of this many bytes, as CuPy has seen those of a card do.
 _GROWTH = 32 << 20
 _ADVICE = range(1, 7)
@@ -41,6 +43,8 @@ class Pool:
         self.access = {ordinal: _READ_WRITE}
         self.blocks: list[SimMemory] = []
         self.values = {each: int(each < Attribute.RELEASE_THRESHOLD) for each in Attribute}
+        self.identity = os.urandom(_IDENTITY_BYTES)
+        """The same in each process that has imported the pool."""
         self.handle = pools.add(self)
 
     def count(self, kept: int | None = None) -> None:
@@ -89,10 +93,37 @@ def create(allocation_type: int, handle_types: int, location_type: int, ordinal:
 
 @call
 def export(handle: int, handle_type: int) -> int:
-    """Return a pool's file descriptor. Its blocks are exported one by one, so the file is empty."""
+    """Return a file that only identifies a pool, since its blocks are exported one by one."""
     if not handle_type or handle_type != pools[handle].handle_types:
         raise DriverError(Status.INVALID_VALUE, "the pool was not made for this type of handle")
-    return os.memfd_create("lanewise-pool")
+    os.write(file := os.memfd_create("lanewise-pool"), pools[handle].identity)
+    return file
+
+
+@call
+def import_pool(file: int, handle_type: int) -> int:
+    try:
+        identity = os.pread(file, _IDENTITY_BYTES, 0)
+    except OSError:
+        raise DriverError(Status.INVALID_VALUE, f"{file} is not a pool's file descriptor") from None
+    handle = create(_PINNED, handle_type, _ON_DEVICE, devices.get_device())
+    pools[handle].identity = identity
+    return handle
+
+
+@call
+def export_pointer(address: int) -> bytes:
+    allocation = memory.allocation_at(address)
+    if allocation is None or not (handle := pool_of(allocation.block)):
+        raise DriverError(Status.INVALID_VALUE, f"no pool has allocated {address:#x}")
+    return sharing.export(address)[:-_IDENTITY_BYTES] + pools[handle].identity
+
+
+@call
+def import_pointer(handle: int, exported: bytes) -> int:
+    if not exported.endswith(pools[handle].identity):
+        raise DriverError(Status.INVALID_VALUE, "the pointer was exported from another pool")
+    return sharing.open_handle(exported)
 
 
 @call

@@ -8,6 +8,7 @@ from lanewise.kernels.compile.ptx.syntax import PTX_FILE, Instruction, Unit
 
 _LIBRARY = re.compile(
     r"/(nvidia/[^/]+|cuda[-\d.]*)/(bin/\.\./)?include/|/targets/[^/]+/include/"
+    r"|/toolkits/sm_[^/]+/(libexec/\.\./)?include/"
     r"|^/usr/include/|/include/c\+\+/"
     r"|/cupy/_core/include/|/numba_cuda/|/(site|dist)-packages/numba/|__nv_nvrtc_builtin_header"
     r"|^<ptx>$|/triton/(language|experimental|tools)/"

@@ -214,6 +214,34 @@ def show(x):
     tl.device_print("x", tl.load(x + tl.arange(0, 32)))
 
 
+@triton.jit
+def show_both(x):
+    tl.device_print("x", tl.load(x + tl.arange(0, 32)))
+    tl.device_print("y", 2 * tl.load(x + tl.arange(0, 32)))
+
+
+def test_each_device_print_has_its_own_values(capfd):
+    show_both[(1,)](Array(range(32), "i"), num_warps=1)
+    cp.cuda.Device().synchronize()
+    lines = (f"({i:2}) {name}: {k * i}" for i in range(32) for k, name in enumerate("xy", 1))
+    assert sorted(capfd.readouterr().out.splitlines()) == [f"pid (0, 0, 0) idx {x}" for x in lines]
+
+
+@triton.jit(noinline=True)
+def increment_apart(x):
+    tl.store(x + tl.arange(0, 32), tl.load(x + tl.arange(0, 32)) + 1)
+
+
+@triton.jit
+def call_increment(x):
+    increment_apart(x)
+
+
+def test_replicas_in_a_function_that_is_not_inlined():
+    call_increment[(1,)](x := Array(range(32), "i"), num_warps=4)
+    assert x.get().tolist() == list(range(1, 33))
+
+
 def test_device_print(capfd):
     show[(1,)](Array(range(32), "i"), num_warps=1)
     cp.cuda.Device().synchronize()

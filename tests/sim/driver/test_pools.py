@@ -1,6 +1,8 @@
+import os
+
 import pytest
 
-from lanewise.devices.sim.driver import memory, pools
+from lanewise.devices.sim.driver import copies, memory, pools
 from lanewise.devices.sim.driver.errors import DriverError
 from lanewise.devices.sim.driver.pools import Attribute
 
@@ -39,3 +41,18 @@ def test_hints_are_only_for_managed_memory():
     with pytest.raises(DriverError, match="no device 99"):
         pools.advise(managed, 64, 3, 99)
     memory.free(managed), memory.free(plain)
+
+
+def test_a_pointer_is_imported_only_through_its_own_pool():
+    own = [pools.create(1, 1, 1, 0) for _ in range(2)]
+    exported = pools.export_pointer(address := pools.allocate(4, 0, own[1]))
+    files = [pools.export(pool, 1) for pool in own]
+    wrong, right = (pools.import_pool(file, 1) for file in files)
+    with pytest.raises(DriverError, match="from another pool"):
+        pools.import_pointer(wrong, exported)
+    imported = pools.import_pointer(right, exported)
+    copies.span(address, 4).bytes[:] = 7
+    assert copies.span(imported, 4).bytes.tolist() == [7] * 4
+    for file, pointer in zip(files, (imported, address), strict=True):
+        os.close(file)
+        pools.free(pointer, 0)

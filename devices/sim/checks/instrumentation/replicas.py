@@ -56,15 +56,19 @@ def stores_replicas(layout: Layout) -> bool:
 
 def warps_that_use_loads(layout: Layout) -> dict[Instruction, int]:
     """Return a mask of those warps for each load of global memory that only some warps use."""
-    entry = layout.entry
-    threads, *others = entry.directives.get("reqntid") or [0]
+    threads, *others = layout.entry.directives.get("reqntid") or [0]
     if threads <= WARP or threads % WARP or max(others, default=1) > 1:
         return {}
-    code, guards = list(entry.instructions()), _Guards(entry, threads)
+    found = (_warps_that_use_loads_of(function, threads) for function in layout.callees)
+    return {load: warps for loads in found for load, warps in loads.items()}
+
+
+def _warps_that_use_loads_of(function: Function, threads: int) -> dict[Instruction, int]:
+    code, guards = list(function.instructions()), _Guards(function, threads)
     effects = [op for op in code if _is_effect(op)]
     if any(op.opcode == "brx" for op in code) or all(guards.of(x) == guards.all for x in effects):
         return {}
-    deciding = _deciding_branches(entry)
+    deciding = _deciding_branches(function)
     writers: dict[Register, list[Instruction]] = defaultdict(list)
     for op in code:
         for register in results(op):

@@ -11,7 +11,14 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from lanewise.devices.sim.runtime.addresses import FRAME_ALIGN
-from lanewise.kernels.compile.ptx.syntax import Function, Immediate, Instruction, Register, Variable
+from lanewise.kernels.compile.ptx.syntax import (
+    Address,
+    Function,
+    Immediate,
+    Instruction,
+    Register,
+    Variable,
+)
 
 _DEPOT = "__local_depot"
 _DEPOT_POINTERS = ("%SP", "%SPL")
@@ -66,13 +73,20 @@ def slots_of(function: Function) -> tuple[Variable | None, list[range]]:
     return depots[0], list(itertools.starmap(range, borders))
 
 
+def _has_short_pointers(function: Function) -> bool:
+    """Say whether local addresses are cut to 32 bits, which leaves no room for an array's tag."""
+    places = (x for op in function.instructions() if op.has("local") for x in op.operands)
+    bases = (place.base for place in places if isinstance(place, Address))
+    return any(isinstance(base, Register) and base.type.bits < 64 for base in bases)
+
+
 def array_addresses(
     function: Function, declared: Iterable[LocalSize]
 ) -> dict[Instruction, Instruction]:
     """Return what to lower in place of each instruction that gives an array's address."""
     depot, slots = slots_of(function)
     sizes = {each.start: each.size for each in declared if each.function == function.name}
-    if depot is None or (len(slots) == 1 and not sizes):
+    if depot is None or (len(slots) == 1 and not sizes) or _has_short_pointers(function):
         return {}
     arrays = {}
     for slot in slots:

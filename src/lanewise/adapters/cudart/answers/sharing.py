@@ -5,10 +5,10 @@ from typing import Any
 
 from lanewise.adapters.cudart.answers.memory import ordinal_of
 from lanewise.adapters.cudart.table import answer, answers, array, required
-from lanewise.devices.sim.driver import devices, mapping, pools, sharing
+from lanewise.devices.sim.driver import mapping, pools, sharing
 from lanewise.plugin_api.errors import UnimplementedError
 
-_PINNED = _ON_DEVICE = _FILE_DESCRIPTOR = 1
+_ON_DEVICE = _FILE_DESCRIPTOR = 1
 
 
 def _write(target: Any, data: bytes) -> None:
@@ -26,7 +26,7 @@ def _require_file_descriptor(handle_type: int) -> None:
 
 
 answer(
-    "cudaIpcGetMemHandle cuIpcGetMemHandle cudaMemPoolExportPointer cuMemPoolExportPointer",
+    "cudaIpcGetMemHandle cuIpcGetMemHandle",
     lambda target, address: _write(target, sharing.export(address)),
 )
 answer("cudaIpcOpenMemHandle cuIpcOpenMemHandle", lambda x, flags: sharing.open_handle(bytes(x)))
@@ -42,11 +42,15 @@ answer(
 )
 answer(
     "cudaMemPoolImportFromShareableHandle cuMemPoolImportFromShareableHandle",
-    lambda file, kind, flags: pools.create(_PINNED, kind, _ON_DEVICE, devices.get_device()),
+    lambda file, kind, flags: pools.import_pool(file, kind),
+)
+answer(
+    "cudaMemPoolExportPointer cuMemPoolExportPointer",
+    lambda target, address: _write(target, pools.export_pointer(address)),
 )
 answer(
     "cudaMemPoolImportPointer cuMemPoolImportPointer",
-    lambda pool, exported: sharing.open_handle(bytes(required(exported))),
+    lambda pool, exported: pools.import_pointer(pool, bytes(required(exported))),
 )
 
 
