@@ -1,5 +1,6 @@
 """What a check found, and the `KernelFault` that says so."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -19,6 +20,7 @@ _HOST_LINES = {
 }
 # A deep recursion is shown by its two ends.
 _FRAMES_AT_EACH_END = 8
+_LONGEST_NAME = 120
 _PARENT = "\nIts parent is thread {parent_thread} of block {parent_block} of {parent_kernel}"
 
 
@@ -47,17 +49,28 @@ def _quoted(file: str, line: int) -> str:
     return f"\n{line:>6} | {text}" if text else ""
 
 
+def _short(function: str) -> str:
+    """Leave out the arguments of templates, which in CUTLASS or CUB can fill a screen."""
+    if len(function) <= _LONGEST_NAME:
+        return function
+    while (shorter := re.sub(r"<[^<>]*>", "\0", function)) != function:
+        function = shorter
+    function = function.replace("\0", "<...>")
+    return function if len(function) <= _LONGEST_NAME else f"{function[:_LONGEST_NAME]}..."
+
+
 def _calls(stack: Sequence[StackFrame], inside: Sequence[StackFrame]) -> Iterator[str]:
     """Word the callers of the first frame, and then the library's frames that are `inside` it."""
     hidden = range(_FRAMES_AT_EACH_END, len(stack) - _FRAMES_AT_EACH_END)
     for depth, (function, file, line) in enumerate(stack):
         if depth and depth not in hidden:
-            yield f"\n{stack[depth - 1].function} was called by {function} at {file}:{line}"
+            callee = _short(stack[depth - 1].function)
+            yield f"\n{callee} was called by {_short(function)} at {file}:{line}"
             yield "" if is_library(file) else _quoted(file, line)
         elif hidden and depth == hidden[0]:
             yield f"\n... and so on, through {len(hidden)} more calls"
     for function, file, line in reversed(inside):
-        yield f"\nThat line had gone into {function or 'library code'} at {file}:{line}"
+        yield f"\nThat line had gone into {_short(function) or 'library code'} at {file}:{line}"
 
 
 class Finding(NamedTuple):

@@ -7,6 +7,7 @@ import threading
 import time
 from types import SimpleNamespace
 
+import numba
 import numpy as np
 import pytest
 from numba import cuda, float32
@@ -194,3 +195,9 @@ def test_memory_is_returned():
         increment[1, 8](np.zeros(1 << 16))
         increment[1, 8](cuda.to_device(np.zeros(1 << 16)))
     assert in_use() == before
+
+
+def test_numbas_own_look_at_an_unwritten_element_is_no_fault():
+    add = numba.vectorize(["float64(float64, float64)"], target="cuda")(lambda a, b: a + b)
+    with lw.sim.checks("init"):
+        assert add(1.0, cuda.to_device(np.arange(3.0))).copy_to_host().tolist() == [1, 2, 3]

@@ -52,6 +52,16 @@ def test_the_stack_has_inlined_and_real_calls(sim, indices, call):
     assert text_at(*fault.allocated_at).startswith("x = lw.zeros(8")
 
 
+def test_a_long_list_of_template_arguments_is_left_out_of_the_message(sim):
+    source = f"""template <int... sizes> struct Tile {{
+        static __device__ int at(const int* x) {{ return x[sizeof...(sizes)]; }}
+    }};
+    __global__ void first(int* x) {{ *x = Tile<{", ".join(map(str, range(50)))}>::at(x); }}"""
+    fault = fault_of(lw.RawKernel(source, "first")[1, 1], lw.zeros(8, dtype=np.int32))
+    assert "Tile<...>::at was called by first" in str(fault)
+    assert "48, 49>::at" in fault.stack[0].function
+
+
 def test_a_recursion_has_each_of_its_frames(sim):
     fault = fault_of(CPP.recursive[1, 1], lw.zeros(8, dtype=np.int32), 20)
     assert [frame.function for frame in fault.stack] == ["down"] * 21 + ["recursive"]

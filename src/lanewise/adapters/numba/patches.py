@@ -85,11 +85,13 @@ def _cache_compiles() -> None:
 
 
 def _watch_downloads() -> None:
-    from lanewise.adapters.downloads import watching
+    from lanewise.adapters.downloads import unwatched, watching
 
     base, array = devicearray.DeviceNDArrayBase, devicearray.DeviceNDArray
     base.copy_to_host = watching(base.copy_to_host)
     array._do_getitem = watching(array._do_getitem)
+    # For a broadcast array this downloads an element, only to look at its type.
+    devicearray.array_core = unwatched(devicearray.array_core)
 
 
 def _check_indices() -> None:
