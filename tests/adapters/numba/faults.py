@@ -198,6 +198,9 @@ def test_memory_is_returned():
 
 
 def test_numbas_own_look_at_an_unwritten_element_is_no_fault():
-    add = numba.vectorize(["float64(float64, float64)"], target="cuda")(lambda a, b: a + b)
+    @numba.vectorize(["float64(float64, float64)"], target="cuda")
+    def add(a, b):
+        return a + b
+
     with lw.sim.checks("init"):
         assert add(1.0, cuda.to_device(np.arange(3.0))).copy_to_host().tolist() == [1, 2, 3]
