@@ -118,10 +118,8 @@ class SimModule(Module):
             raise _missing("kernel", entry.symbol, list(self._manifest.entries))
 
         def validate() -> bytes:
-            from lanewise.devices.sim.local_sizes import may_have_padding
-
             self._source.validate(entry.symbol)
-            return _PADDED if may_have_padding(self._source.unit, entry.symbol) else b"valid"
+            return _PADDED if self._source.may_have_padding(entry.symbol) else b"valid"
 
         if jit.cached(["validated", self._digest, entry.symbol], validate) == _PADDED:
             self._padded.add(entry.symbol)

@@ -7,7 +7,6 @@ from lanewise.devices.sim.build import compile_kernel
 from lanewise.devices.sim.compiler.instructions import validate
 from lanewise.devices.sim.compiler.instructions.table import raise_recorded
 from lanewise.devices.sim.compiler.lowering.local_arrays import LocalSize
-from lanewise.devices.sim.local_sizes import declared_sizes
 from lanewise.devices.sim.runtime import addresses
 from lanewise.devices.sim.runtime.artifacts import CompiledKernel, Manifest, Mode, ModuleVariable
 from lanewise.devices.sim.runtime.device_calls import PREFIX
@@ -62,6 +61,7 @@ class Source:
         if wanted is not None and not wanted.is_defined:
             self.unit = parse(text + _GRID_SYNC)
         raise_recorded(self.unit.error)
+        self._has_local_memory = ".local" in text
         self._validated: set[str] = set()
 
     def manifest(self) -> Manifest:
@@ -97,6 +97,15 @@ class Source:
         self.validate(symbol)
         return compile_kernel(self.unit, symbol, mode, [LocalSize(*each) for each in local_sizes])
 
+    def may_have_padding(self, symbol: str) -> bool:
+        if not self._has_local_memory:
+            return False
+        from lanewise.devices.sim.local_sizes import may_have_padding
+
+        return may_have_padding(self.unit, symbol)
+
     def local_sizes(self, symbol: str, debug_ptx: str) -> list[LocalSize]:
+        from lanewise.devices.sim.local_sizes import declared_sizes
+
         debug = parse(debug_ptx)
         return list(declared_sizes(self.unit, debug, symbol)) if symbol in debug.entries else []

@@ -3,7 +3,7 @@
 import ctypes
 import functools
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -97,6 +97,17 @@ def _reads_gaps(launch: "KernelLaunch") -> bool:
     return any(written.has_gaps(memory) for memory in found if memory is not None)
 
 
+def _has_memory_of_its_own(launch: "KernelLaunch") -> bool:
+    """Say whether a launch has shared or local memory, whose padding it may copy out."""
+    kernel = launch.loaded.kernel
+    return bool(kernel.static_shared_bytes or launch.config.shared_bytes or kernel.stack_bytes)
+
+
+def _written_whole(launch: "KernelLaunch", numbers: Iterable[int]) -> set[int]:
+    blocks = filter(None, map(launch.function.module.space.blocks.get, numbers))
+    return {each.number for each in blocks if not (each.is_shared or written.has_gaps(each))}
+
+
 @dataclass
 class Team:
     """The cores that check one launch. They share a table of claims for each allocation."""
@@ -140,6 +151,10 @@ class Shadows:
         self._extra_cells: list[Buffer] = []
         self._known = launch.known_allocations()
         self._may_copy_gaps = "init" in launch.mode.checks and _reads_gaps(launch)
+        may_make_gaps = self._may_copy_gaps or room is not None or _has_memory_of_its_own(launch)
+        needs_all = may_make_gaps or "init" not in launch.mode.checks
+        # Found before any core runs, so that all of them agree.
+        self._whole = set() if needs_all else _written_whole(launch, self._known)
         sizes = launch.loaded.kernel.cell_sizes
         self._cell_size = sizes["global" if room is None else "family"]
         self._cell_sizes: dict[int, int] = {}
@@ -218,8 +233,11 @@ class Shadows:
                 self._prepare_claims(row, memory, self.team)
         if writes and self._may_copy_gaps and memory.number != addresses.HEAP_ARENA:
             written.expect_gaps(memory)
-        if "init" in launch.mode.checks and not memory.all_defined:
+        is_whole = memory.all_defined or memory.number in self._whole
+        if "init" in launch.mode.checks and not is_whole:
             row.written = written.shadow_of(memory).ctypes.data
+            if writes and _has_memory_of_its_own(launch):
+                memory.defined_prefix = 0
         if launch.stream_work is not None:
             launch.stream_work.touch(memory, writes).fill(row)
             launch.stream_work.wait_for_unordered_work()

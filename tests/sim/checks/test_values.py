@@ -59,6 +59,22 @@ def test_message(sim, name, words):
     assert words in str(finding(sim, name, 1))
 
 
+def test_a_tensor_that_was_written_whole_can_get_gaps_from_a_tile(sim):
+    kernels = Kernels("""
+    __global__ void fill(int4* out, int count) {
+        __shared__ int4 tile;
+        if (threadIdx.x < count) (&tile.x)[threadIdx.x] = 1;
+        __syncthreads();
+        if (threadIdx.x == 0) *out = tile;
+    }
+    __global__ void use(int* out, const int* x) { *out = 2 * x[3]; }""")
+    out, x = lw.zeros(1, dtype=np.int32), lw.empty(4, dtype=np.int32)
+    for count in (4, 3, 4):
+        assert fault_of(sim, functools.partial(kernels.fill[1, 4], x, count), "init") is None
+        fault = fault_of(sim, functools.partial(kernels.use[1, 1], out, x), "init")
+        assert (fault is None) == (count == 4)
+
+
 def test_unwritten_bytes_stay_so_in_a_tensor_that_was_filled(sim):
     kernels = Kernels("""
     __global__ void copy(int* out, const int* x) { out[threadIdx.x] = x[threadIdx.x]; }

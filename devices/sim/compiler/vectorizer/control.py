@@ -1,6 +1,7 @@
 """Vectorizes a region's control flow: blocks run in turn, each for the lanes that reach it."""
 
 import functools
+import operator
 from collections import defaultdict
 from typing import NamedTuple
 
@@ -199,13 +200,32 @@ class BlockWriter:
 
     def _phi(self, phi: Instruction, edges: dict[int, Reach]) -> Lanes:
         together = len({edge.mask for edge in edges.values()}) == 1
+        incoming = [
+            (self._writer.operand(operand), edges[source])
+            for source, operand in dict(zip(phi.targets, phi.operands, strict=True)).items()
+            if source in edges and not (isinstance(operand, Number) and operand.value is None)
+        ]
+        zeros = [value for value, _ in incoming if value.constant == 0 and value.type != "i1"]
+        if zeros and len(zeros) < len(incoming) and not together:
+            return self._zero_unless(zeros[0], [x for x in incoming if x[0].constant != 0])
         result = None
-        for source, operand in dict(zip(phi.targets, phi.operands, strict=True)).items():
-            if source in edges and not (isinstance(operand, Number) and operand.value is None):
-                value, edge = self._writer.operand(operand), edges[source]
-                came = Lanes(edge.flag) if together else varying(edge.exact_mask())
-                result = arithmetic.select(self._w, came, value, result or value)
+        for value, edge in incoming:
+            came = Lanes(edge.flag) if together else varying(edge.exact_mask())
+            result = arithmetic.select(self._w, came, value, result or value)
         return result or self._writer.operand(phi.operands[0])
+
+    def _zero_unless(self, zero: Lanes, others: list[tuple[Lanes, Reach]]) -> Lanes:
+        """Blend only if some lane takes another edge. For the checks' marks, next to none does."""
+        w = self._w
+
+        def blend() -> Value:
+            result = w.vector(zero)
+            for value, edge in others:
+                result = edge.exact_mask().select(w.vector(value), result)
+            return result
+
+        is_taken = functools.reduce(operator.or_, (edge.flag for _, edge in others))
+        return varying(w.either(is_taken, blend, lambda: w.vector(zero)))
 
     def _branch(self, source: int, branch: Instruction) -> None:
         w, mask, true = self._w, self._writer.mask, self._w.integer("i1", 1)
