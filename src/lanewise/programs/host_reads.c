@@ -44,6 +44,10 @@ ACCESSES(1) ACCESSES(2) ACCESSES(4) ACCESSES(8) ACCESSES(16)
 IGNORED(__tsan_read_range) IGNORED(__tsan_write_range)
 IGNORED(__tsan_func_entry) IGNORED(__tsan_func_exit)
 IGNORED(__tsan_vptr_read) IGNORED(__tsan_vptr_update)
+// libstdc++ calls these in std::atomic<std::shared_ptr>.
+IGNORED(__tsan_mutex_destroy) IGNORED(__tsan_mutex_pre_signal) IGNORED(__tsan_mutex_post_signal)
+IGNORED(__tsan_mutex_pre_lock) IGNORED(__tsan_mutex_post_lock)
+IGNORED(__tsan_mutex_pre_unlock) IGNORED(__tsan_mutex_post_unlock)
 
 // The compiler leaves all that follows to the library.
 

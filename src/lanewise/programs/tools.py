@@ -25,7 +25,11 @@ _DROPPED_DEBUG = ("-G", "--device-debug")
 DEBUG = "--lanewise-debug"
 # This one makes host code tell `host_reads.c` of its loads. An optimizer would invent some.
 CHECK_HOST = "--lanewise-check-host"
-_HOST_HOOKS = "-Xcompiler=-fsanitize=thread,-U__SANITIZE_THREAD__,-Wno-tsan,-O0"
+_HOST_HOOKS = (
+    "-Xcompiler=-fsanitize=thread,-U__SANITIZE_THREAD__,-O0,-Wno-unknown-warning-option,-Wno-tsan"
+)
+# These let a report say where a kernel was launched. addr2line misreads the DWARF 5 of clang.
+_HOST_LINES = "-Xcompiler=-gdwarf-4,-g1"
 _COMPILES_ONLY = ("-c", "--compile", "-dc", "--device-c", "-dw", "--device-w")
 
 
@@ -60,8 +64,7 @@ def nvcc_arguments(arguments: list[str], card: int) -> list[str]:
         elif argument not in (*_DROPPED, *_DROPPED_DEBUG, DEBUG, CHECK_HOST):
             kept.append(argument)
     chosen = choose_architecture(requests, card)
-    # The host's line table lets a report say where a kernel was launched.
-    host_lines = [] if any(re.match(r"-g\d?$|--debug$", x) for x in kept) else ["-Xcompiler=-g1"]
+    host_lines = [] if any(re.match(r"-g\d?$|--debug$", x) for x in kept) else [_HOST_LINES]
     target = f"-gencode=arch=compute_{chosen},code=compute_{chosen}"
     device_lines = "-G" if DEBUG in arguments else "-lineinfo"
     return [target, device_lines, *host_lines, *kept, *_host_hooks(arguments)]
