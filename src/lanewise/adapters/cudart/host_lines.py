@@ -20,7 +20,7 @@ _DEEPEST = 64
 _ENTRY_POINT = 9  # AT_ENTRY
 _FIXED_EXECUTABLE = b"\2"  # ET_EXEC, at byte 16 of an ELF header
 _NOT_THE_PROGRAM = re.compile(r"libpython|_ctypes|libffi|libc\.so")
-_NOT_THE_USERS = re.compile(r"^/usr/include/|/toolkits/sm_[^/]*/|/nvidia/cu\d+/")
+_NOT_THE_USERS = re.compile(r"^/usr/include/|/include/c\+\+/|/toolkits/sm_[^/]*/|/nvidia/cu\d+/")
 
 _libc = ctypes.CDLL(None)
 _numbers: dict[bytes, int] = {}
