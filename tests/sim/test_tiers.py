@@ -69,8 +69,8 @@ def loaded(sim, monkeypatch):
     """Collect the kernels that are loaded, none of which an earlier test has optimized."""
     load, found = module.SimModule.load, []
 
-    def recording_load(self, symbol, mode):
-        found.append(load(self, symbol, mode))
+    def recording_load(self, *arguments):
+        found.append(load(self, *arguments))
         return found[-1]
 
     monkeypatch.setattr(module.SimModule, "load", recording_load)

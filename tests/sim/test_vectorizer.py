@@ -30,8 +30,8 @@ def scalar_sites(monkeypatch):
     """Vectorize every launch, and collect why parts of the kernels that get loaded stay scalar."""
     load, found = module.SimModule.load, []
 
-    def recording_load(self, symbol, mode):
-        loaded = load(self, symbol, mode)
+    def recording_load(self, symbol, mode, sizes):
+        loaded = load(self, symbol, mode, sizes)
         assert mode.lanes
         found.append([site for site in loaded.kernel.sites if site.kind == "scalar"])
         return loaded
