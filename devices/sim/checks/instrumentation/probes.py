@@ -16,14 +16,19 @@ from lanewise.devices.sim.checks.instrumentation.synchronization import (
     ordering_of,
 )
 from lanewise.devices.sim.checks.instrumentation.volatile_flags import is_fence
-from lanewise.devices.sim.checks.shadow import deferred_reads, lookup, races, stream_conflicts
+from lanewise.devices.sim.checks.shadow import (
+    deferred_reads,
+    lookup,
+    proxies,
+    races,
+    stream_conflicts,
+)
 from lanewise.devices.sim.checks.shadow import state as c
 from lanewise.devices.sim.checks.shadow.order import (
     cluster_order,
     flags,
     mbarriers,
     pending_copies,
-    proxies,
 )
 from lanewise.devices.sim.checks.shadow.order.happens_before import BULK_READS, BULK_WRITES, COPIES
 from lanewise.devices.sim.checks.shadow.state import Checker, Clocks, ShadowRow

@@ -5,6 +5,7 @@ from lanewise.devices.sim.checks.shadow import (
     deferred_reads,
     lookup,
     marks,
+    proxies,
     races,
     stream_conflicts,
     texels,
@@ -16,7 +17,6 @@ from lanewise.devices.sim.checks.shadow.order import (
     happens_before,
     mbarriers,
     pending_copies,
-    proxies,
     relatives,
     turns,
 )

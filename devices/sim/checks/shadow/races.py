@@ -4,7 +4,7 @@ Kernels handle the usual cases inline (see `probes`), and call here for the rest
 access's record without its time, `first` is its first cell, and `role` says how it orders others.
 """
 
-from lanewise.devices.sim.checks.shadow import crowds
+from lanewise.devices.sim.checks.shadow import crowds, proxies
 from lanewise.devices.sim.checks.shadow import state as c
 from lanewise.devices.sim.checks.shadow.claims import claim
 from lanewise.devices.sim.checks.shadow.conflicts import conflicts, report
@@ -15,7 +15,7 @@ from lanewise.devices.sim.checks.shadow.histories import (
     remember,
     set_history,
 )
-from lanewise.devices.sim.checks.shadow.order import flags, mbarriers, proxies
+from lanewise.devices.sim.checks.shadow.order import flags, mbarriers
 from lanewise.devices.sim.checks.shadow.order.happens_before import EVERYONE, is_ordered
 from lanewise.devices.sim.checks.shadow.order.pending_copies import has_landed
 from lanewise.devices.sim.checks.shadow.order.turns import floor_of, is_live, is_private
