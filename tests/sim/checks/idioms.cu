@@ -423,6 +423,29 @@ KERNEL(good_one_look_at_a_count) {
     if (I == 200 && *count > n / 64) __threadfence(), out[0] = scratch[0];
 }
 
+KERNEL(good_one_look_at_the_other_warps_flag) {
+    __shared__ volatile int ready[2];
+    __shared__ float sums[2];
+    if (T < 2) ready[T] = 0;
+    __syncthreads();
+    if (T % 32) return;
+    sums[T / 32] = x[I];
+    __threadfence_block();
+    ready[T / 32] = 1;
+    if (ready[1 - T / 32]) __threadfence_block(), out[I] = sums[1 - T / 32];
+}
+
+KERNEL(good_flag_beside_a_named_barrier) {
+    __shared__ volatile int stop;
+    if (T == 0) stop = 0;
+    __syncthreads();
+    if (T == 32) stop = 1;
+    for (int k = 0; T < 32 && k < n / 64; k++) {
+        if (!stop) out[I] = k;
+        asm volatile("bar.sync 1, 32;");
+    }
+}
+
 KERNEL(good_visited_marks) {
     volatile int* visited = zeros;
     if (!visited[(int)x[I]]) visited[(int)x[I]] = 1;

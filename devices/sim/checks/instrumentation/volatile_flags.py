@@ -76,7 +76,9 @@ def _targets(op: Instruction) -> Iterable[object]:
 
 
 def _is_block_barrier(op: Instruction) -> bool:
-    return op.opcode in ("bar", "barrier") and not op.has("warp")
+    """A barrier with a count of threads may leave out the warp that sets a flag."""
+    is_barrier = op.opcode in ("bar", "barrier") and not op.has("warp")
+    return is_barrier and len(op.operands) <= (3 if op.has("red") else 1)
 
 
 def _tests_a_state(comparison: Instruction) -> bool:
@@ -132,15 +134,15 @@ class _Reads:
         # This is how CUDA's guide shows fences: `b = Y; __threadfence(); a = X;`.
         if read in self._across_fences and not is_by_thread:
             return True
-        if space_of(read) == "shared" and (is_by_thread or self._meets_at_each_turn(read)):
+        is_shared = space_of(read) == "shared"
+        if not self._decides(read) or (is_shared and self._meets_at_each_turn(read)):
             return False
-        if not self._decides(read):
-            return False
-        if self._is_acquired(read):
-            return True
-        is_data = any(op.guard is None and not _stores_by_name(op) for op in self._stores(read))
         comparisons = (op for op in self._uses(read) if op.opcode == "setp")
-        return all(map(_tests_a_state, comparisons)) and (bool(self._polled) or not is_data)
+        is_state, is_acquired = all(map(_tests_a_state, comparisons)), self._is_acquired(read)
+        if is_shared and is_by_thread:
+            return is_state and is_acquired
+        is_data = any(op.guard is None and not _stores_by_name(op) for op in self._stores(read))
+        return is_acquired or (is_state and (bool(self._polled) or not is_data))
 
     def _stores(self, read: Instruction) -> list[Instruction]:
         return [op for op in self._uses(read) if op.opcode == "st"]
