@@ -107,6 +107,7 @@ CLUSTERS(2) send(int* out, const int* x, int how, int waits) {
     __shared__ alignas(16) int outbox[32], inbox[32];
     __shared__ unsigned long long barrier;
     outbox[threadIdx.x] = x[32 * blockIdx.x + threadIdx.x];
+    PTX("fence.proxy.async;" ::);
     __syncthreads();
     start(&barrier, 128);
     unsigned there = offset(in_block(inbox, RANK ^ 1));
