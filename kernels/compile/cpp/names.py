@@ -5,6 +5,8 @@ import re
 
 # With -rdc, a static kernel's symbol starts with this and then with its file's name.
 _STATIC_PREFIX = re.compile(r"__nv_static_(\d+)_")
+# The compiler puts static device functions into a namespace that it names after their file.
+_INTERNAL_NAMESPACE = re.compile(r"\b_INTERNAL_[0-9a-f]{8}_\w+::")
 
 
 def demangled(symbol: str) -> str:
@@ -15,7 +17,7 @@ def demangled(symbol: str) -> str:
         symbol = symbol[static.end() + int(static[1]) + 1 :]
     if (text := full_name(symbol)) == symbol:
         return symbol
-    text = text.removeprefix("void ")
+    text = _INTERNAL_NAMESPACE.sub("", text.removeprefix("void "))
     depth = 0
     for index in reversed(range(len(text))):
         depth += {")": 1, "(": -1}.get(text[index], 0)

@@ -62,6 +62,13 @@ def test_a_long_list_of_template_arguments_is_left_out_of_the_message(sim):
     assert "48, 49>::at" in fault.stack[0].function
 
 
+def test_a_static_function_has_the_name_that_its_source_gives_it(sim):
+    source = """namespace tiles { static __device__ int at(const int* x) { return x[9]; } }
+    __global__ void first(int* x) { *x = tiles::at(x); }"""
+    fault = fault_of(lw.RawKernel(source, "first")[1, 1], lw.zeros(8, dtype=np.int32))
+    assert [frame.function for frame in fault.stack] == ["tiles::at", "first"]
+
+
 def test_a_recursion_has_each_of_its_frames(sim):
     fault = fault_of(CPP.recursive[1, 1], lw.zeros(8, dtype=np.int32), 20)
     assert [frame.function for frame in fault.stack] == ["down"] * 21 + ["recursive"]
