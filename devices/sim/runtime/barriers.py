@@ -48,14 +48,17 @@ def release_yielded(block: Block) -> bool:
     return anyone != 0
 
 
-def exchange(block: Block, first: int, lanes: int, state: int) -> None:
-    """Show the lanes of a complete collective what each of them brought."""
+def exchange(block: Block, first: int, lanes: int, members: int, state: int) -> None:
+    """Show the lanes of a complete collective what each of them brought.
+
+    `members` is its mask, which may also name lanes that have exited.
+    """
     for word in range(state >> s.WORDS_SHIFT & s.MOST_WORDS):
         seen = U32s(block.seen.address + 4 * STRIDE * word)
         copy_lanes(seen, U32s(block.offered.address + 4 * STRIDE * word), first, lanes)
     set_lanes(block.group, first, lanes, lanes)
     if (state & ~s.STATUS) >> s.COLLECTIVE_SHIFT != s.WHOEVER:
-        notify(block, s.WARP_SYNCED, first, lanes)
+        notify(block, s.WARP_SYNCED, first, members)
 
 
 def is_converged(block: Block, state: int, operand: int) -> bool:
@@ -100,7 +103,7 @@ def complete_collectives(block: Block, start: int, end: int) -> bool:
         if together == ALL_LANES and state & s.STATUS != s.AT_COLLECTIVE:
             continue
         if together & lanes_equal(block.operand, first, ALL_LANES) == ALL_LANES:
-            exchange(block, first, ALL_LANES, state)
+            exchange(block, first, ALL_LANES, ALL_LANES, state)
             set_lanes(block.state, first, ALL_LANES, state & s.RESUME)
             progressed = True
         elif complete_divergent(block, first):
@@ -127,7 +130,7 @@ def complete_divergent(block: Block, first: int) -> bool:
             present = lanes_with(block, first, ~s.RESUME, state & ~s.RESUME)
             present &= lanes_equal(block.operand, first, members)
         if present == members & live:
-            exchange(block, first, present, state)
+            exchange(block, first, present, members, state)
             release(block, first, present)
             progressed = True
         waiting &= ~present
@@ -211,7 +214,8 @@ def complete_barrier(block: Block, thread: int) -> bool:
     if bit_count(counted) < needed and needed != warps:
         return progressed
     block.arrived[number] = 0
-    if waiting_warps == live_warps:
+    # A warp that has exited comes before the others only if the barrier had to wait for that.
+    if counted == waiting_warps and waiting_warps == live_warps and (not needed or needed == warps):
         notify(block, s.BLOCK_SYNCED, 0, 0)
     else:
         notify(block, s.WARPS_SYNCED, number, waiting_warps)

@@ -387,6 +387,71 @@ KERNEL(race_volatile_bound_of_a_loop) { count_without_a_barrier<1>(out, x); }
 KERNEL(race_volatile_data_from_a_function) { count_without_a_barrier<2>(out, x); }
 KERNEL(good_polling_through_a_function) { count_without_a_barrier<3>(out, x); }
 
+// A test for equality is how flags are used, so it is found only if it may read garbage.
+template <int use, bool meets> __device__ void volatile_table(float* out, const float* x) {
+    __shared__ volatile int words[64];
+    if (use != 1) words[T] = 0, __syncthreads();
+    words[T] = (int)x[I] * 7;
+    if (meets) __syncthreads();
+    if (use == 0) for (int k = 0; k < words[0]; k++) out[I] += x[k];
+    if (use == 1 && x[I] * 7 == words[0]) out[I] = 1;
+    int low = 0;
+    for (int high = 63; use == 2 && low < high;) {
+        int middle = (low + high) / 2;
+        if (words[middle] < x[I] * 7) low = middle + 1;
+        else high = middle;
+    }
+    if (use == 2) out[I] = low;
+}
+KERNEL(good_volatile_end_of_a_loop) { out[I] = 0, volatile_table<0, true>(out, x); }
+KERNEL(race_volatile_end_of_a_loop) { out[I] = 0, volatile_table<0, false>(out, x); }
+KERNEL(good_volatile_key) { volatile_table<1, true>(out, x); }
+KERNEL(race_volatile_key) { volatile_table<1, false>(out, x); }
+KERNEL(good_volatile_bisection) { volatile_table<2, true>(out, x); }
+KERNEL(race_volatile_bisection) { volatile_table<2, false>(out, x); }
+
+KERNEL(good_volatile_queue_between_warps) {
+    __shared__ volatile int tail, items[8];
+    if (T == 0) tail = 0;
+    __syncthreads();
+    if (T == 32) for (int k = 0; k < n / 32; k++) items[k] = k, __threadfence_block(), tail = k + 1;
+    for (int head = 0; T == 0 && head < n / 32;)
+        for (; head < tail; head++) out[B * 8 + head] = items[head];
+}
+
+KERNEL(good_flags_polled_in_turn) {
+    __shared__ volatile int ready[4];
+    if (T < 4) ready[T] = 0;
+    __syncthreads();
+    if (T == 32) ready[n / 100] = 1;
+    int k = 0;
+    while (T == 0 && !ready[k]) k = (k + 1) % 4;
+    out[I] = k;
+}
+
+KERNEL(good_polling_that_gives_up) {
+    __shared__ volatile int step;
+    if (T == 0) step = 0;
+    __syncthreads();
+    if (T == 32) step = n;
+    int turns = 0;
+    while (T == 0 && step < n && turns < n) turns++;
+    out[I] = turns;
+}
+
+enum Cleared { BEFORE_A_BARRIER, BY_ONE_THREAD, BY_EVERY_THREAD };
+
+template <Cleared cleared> __device__ void stop_flag(float* out, const float* x) {
+    __shared__ volatile int stop;
+    if (T == 0 || cleared == BY_EVERY_THREAD) stop = 0;
+    if (cleared == BEFORE_A_BARRIER) __syncthreads();
+    if (!stop) out[I] = x[I];
+    if (T == 0) stop = 1;
+}
+KERNEL(good_flag_cleared_before_a_barrier) { stop_flag<BEFORE_A_BARRIER>(out, x); }
+KERNEL(good_flag_cleared_by_every_thread) { stop_flag<BY_EVERY_THREAD>(out, x); }
+KERNEL(race_flag_cleared_with_no_barrier) { stop_flag<BY_ONE_THREAD>(out, x); }
+
 template <bool meets> __device__ void until_settled(float* out, const float* x) {
     __shared__ volatile int changed;
     float value = x[I];
@@ -801,6 +866,47 @@ KERNEL(good_first_warp_takes_turns) { take_turns<0, true>(out, x, n); }
 KERNEL(good_second_warp_takes_turns) { take_turns<1, true>(out, x, n); }
 KERNEL(race_first_warp_takes_turns) { take_turns<0, false>(out, x, n); }
 KERNEL(race_second_warp_takes_turns) { take_turns<1, false>(out, x, n); }
+
+// A thread's exit orders it only before a barrier that would have waited for it.
+template <int writer, int threads> __device__ void exit_then_barrier(float* out, const float* x) {
+    __shared__ float tile[32];
+    if (T / 32 == writer) {
+        tile[T % 32] = x[I];
+        return;
+    }
+    asm volatile("bar.sync 1, %0;" ::"n"(threads) : "memory");
+    out[I] = tile[T % 32];
+}
+KERNEL(good_exit_before_a_barrier_of_the_block) { exit_then_barrier<0, 64>(out, x); }
+KERNEL(race_first_warp_exits_beside_a_barrier) { exit_then_barrier<0, 32>(out, x); }
+KERNEL(race_second_warp_exits_beside_a_barrier) { exit_then_barrier<1, 32>(out, x); }
+
+template <unsigned mask> __device__ void exit_then_syncwarp(float* out, const float* x) {
+    __shared__ float tile[64];
+    if (T % 32 >= 16) {
+        tile[T] = x[I];
+        return;
+    }
+    __syncwarp(mask);
+    out[I] = tile[T + 16];
+}
+KERNEL(good_exit_inside_the_mask) { exit_then_syncwarp<ALL>(out, x); }
+KERNEL(race_exit_outside_the_mask) { exit_then_syncwarp<0xFFFF>(out, x); }
+
+template <bool early> __device__ void arrive_and_exit(float* out, const float* x) {
+    __shared__ float tile[32];
+    if (T < 32) {
+        if (early) asm volatile("bar.arrive 1, 64;" ::: "memory");
+        tile[T] = x[I];
+        if (!early) asm volatile("bar.arrive 1, 64;" ::: "memory");
+        return;
+    }
+    for (int k = 0; k < 3; k++) __syncwarp();
+    asm volatile("bar.sync 1, 64;" ::: "memory");
+    out[I] = tile[T - 32];
+}
+KERNEL(good_producer_arrives_and_exits) { arrive_and_exit<false>(out, x); }
+KERNEL(race_producer_arrives_too_early) { arrive_and_exit<true>(out, x); }
 
 // One warp has an extra barrier, and is a phase behind the other from then on.
 template <int late> __device__ void out_of_step(float* out, const float* x) {

@@ -55,6 +55,25 @@ def test_one_tensor_as_two_arguments_written_at_different_widths(each_form):
         each_form.synchronize()
 
 
+def test_an_atomic_needs_a_barrier_after_the_volatile_store_that_clears_its_word(each_form):
+    kernel = lw.RawKernel(
+        """__global__ void count(int* out, int meets) {
+            __shared__ int counter;
+            if (threadIdx.x == 0) *(volatile int*)&counter = 0;
+            if (meets) __syncthreads();
+            atomicAdd(&counter, 2);
+            __syncthreads();
+            out[threadIdx.x] = counter;
+        }""",
+        "count",
+    )
+    with lw.sim.checks("all"):
+        kernel[3, 64](out := np.zeros(64, np.int32), 1)
+        np.testing.assert_array_equal(out, 128)
+        with pytest.raises(lw.errors.KernelFault, match=r"race fault.*'counter'"):
+            kernel[3, 64](out, 0)
+
+
 @lw.kernel
 def sweeps(out, ring, twice):
     i, grid = cuda.grid(1), cuda.cg.this_grid()

@@ -100,6 +100,10 @@ class Synchronization:
         self.releases = any(ordering_of(op) & c.RELEASES for op in self._ordering)
         loads = (op for op in self._code if op.opcode == "ld" and self._learns(op))
         self._looks_back = any(self._may_be_global(op, self._code[op]) for op in loads)
+        shared = [op for op in self._code if space_of(op) in ("shared", "generic")]
+        self._initializes_flags = any(map(self._needs_initial_value, shared)) and any(
+            op.opcode == "st" and op.choice(f"volatile {_SCOPED}") for op in shared
+        )
         self.traits = self._find_traits()
 
     def _constant(self, operand: Operand) -> int | None:
@@ -119,6 +123,9 @@ class Synchronization:
         is_strong = is_strong or (op.has("volatile") and self.releases)
         return bool(is_strong) and not self._used.isdisjoint(results(op))
 
+    def _needs_initial_value(self, op: Instruction) -> bool:
+        return self._learns(op) or (op.opcode in _ATOMICS and not op.has("exch"))
+
     def meaning(self, op: Instruction, found: Access, is_guess: bool = False) -> Meaning:
         """`is_guess` says that a load seeds a compare-and-swap loop, and so may be stale."""
         if op.opcode == "mbarrier":
@@ -129,6 +136,9 @@ class Synchronization:
             return Meaning(c.PRODUCT)
         flavor = (c.STRONG_IN_BLOCK, c.STRONG_IN_CLUSTER, c.STRONG)[_scope(op)]
         role = ordering_of(op) | c.LEARNS * self._learns(op)
+        if self._initializes_flags and found.space == "shared":
+            role |= c.INITIALIZES * (op.opcode == "st")
+            role |= c.NEEDS_INITIAL_VALUE * self._needs_initial_value(op)
         if op.opcode in _ATOMICS:
             return Meaning(flavor, role | c.SIGNALS | c.UPDATES | self._purpose(op))
         if op.opcode not in ("ld", "st") or not op.choice(f"{_SCOPED} {VOLATILE}"):

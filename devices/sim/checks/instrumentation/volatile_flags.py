@@ -120,6 +120,7 @@ class _Reads:
         self._loops = sorted(filter(None, spans), key=len)
         indices = [op for op in function.instructions() if _reads_thread_index(op)]
         self._by_thread = {x for op in (*indices, *flow.reached(indices)) for x in results(op)}
+        self._walks = set(filter(self._steers_a_walk, _volatile_loads(function)))
         self._polled = list(filter(self._is_polled, _volatile_loads(function)))
         self._across_fences = set(_across_fences(self._body))
 
@@ -137,7 +138,11 @@ class _Reads:
         is_shared = space_of(read) == "shared"
         if not self._decides(read) or (is_shared and self._meets_at_each_turn(read)):
             return False
-        comparisons = (op for op in self._uses(read) if op.opcode == "setp")
+        copies = [
+            x for x in self._walks if read.position is not None and x.position == read.position
+        ]
+        uses = self._uses(read).union(*map(self._uses, copies))
+        comparisons = (op for op in uses if op.opcode == "setp")
         is_state, is_acquired = all(map(_tests_a_state, comparisons)), self._is_acquired(read)
         if is_shared and is_by_thread:
             return is_state and is_acquired
@@ -154,15 +159,39 @@ class _Reads:
         return [loop for loop in self._loops if self._places[read] in loop]
 
     def _innermost_loop(self, read: Instruction) -> list[Instruction]:
-        items = (self._body[place] for loop in self._loops_around(read)[:1] for place in loop)
-        return [item for item in items if isinstance(item, Instruction)]
+        return [op for loop in self._loops_around(read)[:1] for op in self._inside(loop)]
+
+    def _inside(self, loop: range) -> list[Instruction]:
+        return [x for x in self._body[loop.start : loop.stop] if isinstance(x, Instruction)]
 
     def _meets_at_each_turn(self, read: Instruction) -> bool:
         """Warps that do so pass their shared data at those barriers, and need no flag."""
         return any(map(_is_block_barrier, self._innermost_loop(read)))
 
+    def _steers_a_walk(self, read: Instruction) -> bool:
+        """Say whether a loop counts up to a shared word, or searches through such words."""
+        loops = self._loops_around(read)
+        if not loops or space_of(read) != "shared":
+            return False
+        # A loop around that one may be waiting for a queue to fill.
+        outer = (loop for loop in loops if loop.start != loops[0].start)
+        if not all(any(map(_is_block_barrier, self._inside(loop))) for loop in outer):
+            return False
+        inside = self._innermost_loop(read)
+        carried = [op for op in inside if op in self._uses(op)]
+        moving = {
+            x for op in inside for x in results(op) if any(op in self._uses(y) for y in carried)
+        }
+        comparisons = (op for op in inside if op.opcode == "setp" and op in self._uses(read))
+        return _base(read) in moving or any(
+            not moving.isdisjoint(inputs(op)) and results(read)[0] in inputs(op)
+            for op in comparisons
+        )
+
     def _is_polled(self, read: Instruction) -> bool:
         """Say whether a loop reads a word until it changes, or watches it while it works."""
+        if read in self._walks:
+            return False
         loops, meets = self._loops_around(read), self._meets_at_each_turn(read)
         if not loops or not self._decides(read) or (meets and space_of(read) == "shared"):
             return False

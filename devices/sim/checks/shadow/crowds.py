@@ -17,7 +17,6 @@ from lanewise.devices.sim.runtime.state import WARP
 # With these limits, memory does not grow with the number of threads. Past them, records are lost.
 MOST_ITEMS = 1 << 12
 MOST_BYTES = 1 << 27
-_CROWD = -2
 _FIRST_ITEMS = 4
 
 
@@ -41,7 +40,7 @@ def is_crowd(record: int) -> bool:
 
 
 def crowd_at(clocks: Clocks, place: int) -> Crowd:
-    return Crowd(arena.find(clocks.timeline, place, _CROWD).address)
+    return Crowd(arena.find(clocks.timeline, place, arena.CROWD).address)
 
 
 def begin_crowd(clocks: Clocks, place: int, is_needed: bool) -> Crowd:
@@ -49,7 +48,7 @@ def begin_crowd(clocks: Clocks, place: int, is_needed: bool) -> Crowd:
     timeline = clocks.timeline
     crowd = crowd_at(clocks, place)
     if not crowd and (is_needed or timeline.crowd_bytes < MOST_BYTES):
-        crowd = Crowd(arena.find_or_add(timeline, place, _CROWD).address)
+        crowd = Crowd(arena.find_or_add(timeline, place, arena.CROWD).address)
         timeline.crowd_bytes += arena.LINE
     if not crowd or not (crowd.room or resize(clocks, crowd, _FIRST_ITEMS)):
         return Crowd(0)

@@ -4,7 +4,7 @@ Kernels handle the usual cases inline (see `probes`), and call here for the rest
 access's record without its time, `first` is its first cell, and `role` says how it orders others.
 """
 
-from lanewise.devices.sim.checks.shadow import crowds, proxies
+from lanewise.devices.sim.checks.shadow import crowds, first_stores, proxies
 from lanewise.devices.sim.checks.shadow import state as c
 from lanewise.devices.sim.checks.shadow.claims import claim
 from lanewise.devices.sim.checks.shadow.conflicts import conflicts, report
@@ -42,10 +42,10 @@ def racing_write(clocks: Clocks, place: int, plane: int, who: int, address: int)
 @out_of_line
 def find_racing_write(clocks: Clocks, place: int, plane: int, who: int, address: int) -> int:
     write = Words(place)[0]
-    # Once every thread is past a copy, later reads need not come here.
+    # Once every thread is past a copy, an old write in its place keeps later reads from here.
     is_copy = write & c.PENDING_COPY and is_private(clocks, address)
     if is_copy and (not is_live(clocks, write, address) or has_landed(clocks, EVERYONE, write)):
-        Words(place)[0] = 0
+        Words(place)[0] = clocks.barrier_floor - 1
         return 0
     if conflicts(clocks, write, who, place, address):
         is_safe = is_agreed(write) and follows_agreement(clocks, place, plane, who, address)
@@ -104,6 +104,8 @@ def read_by_proxy(clocks: Clocks, first: int, who: int, address: int, count: int
 
 def read_flag(clocks: Clocks, first: int, who: int, address: int, count: int, role: int) -> None:
     """Check a read that may order its thread after others."""
+    if role & c.NEEDS_INITIAL_VALUE:
+        first_stores.check_initialized(clocks, first, who, address)
     if role & c.ON_MBARRIER:
         mbarriers.await_phase(clocks, first, thread_of(who))
     elif not is_volatile(who):
@@ -160,6 +162,8 @@ def update_cells(clocks: Clocks, first: int, who: int, address: int, count: int,
 def write_cells(clocks: Clocks, first: int, who: int, address: int, count: int, role: int) -> None:
     """Check any other write. One call does both halves of an atomic, so lanes take turns."""
     claim(clocks, first, address)
+    if role & c.NEEDS_INITIAL_VALUE:
+        first_stores.check_initialized(clocks, first, who, address)
     if role & c.LEARNS:
         flags.learn(clocks, first, count, thread_of(who), address, role)
     check_write(clocks, first, who, address, count, role, False)
@@ -175,6 +179,8 @@ def check_write(
     floor = floor_of(clocks, address)
     for place in range(first, first + 8 * count, 8):
         record = clocks.stamp | who
+        if role & c.INITIALIZES:
+            first_stores.note_store(clocks, place, who, address)
         if max(Words(place)[0], Words(place)[plane]) < floor:
             Words(place)[0] = record
         elif has_only_atomics(place, plane, who, floor):

@@ -67,6 +67,9 @@ AWAITS_COPIES = 1 << 11
 STORES_REPLICAS = 1 << 12
 # A store to a flag that says, with no release, that the reads before the last barrier are over.
 ENDS_READS = 1 << 13
+# A strong store that may be the first to a word of shared memory, and an access that needs one.
+INITIALIZES = 1 << 14
+NEEDS_INITIAL_VALUE = 1 << 15
 
 # A kernel's traits have a bit for each scope at which it releases or acquires, and these flags.
 ALL_SCOPES = (1 << SCOPES) - 1

@@ -10,6 +10,8 @@ from lanewise.devices.sim.runtime.state import Launch
 LINE = 64
 _REGION = 1 << 16
 _FIRST_BUCKETS = 256
+# The keys of a cell's entries. The others are those of `flags`, and are not negative.
+MBARRIER, CROWD, FIRST_STORE = -1, -2, -3
 
 
 class Entry(Struct):

@@ -17,13 +17,7 @@ from lanewise.devices.sim.checks.shadow.state import (
     thread_of,
     time_of,
 )
-from lanewise.devices.sim.native.intrinsics import (
-    lanes_equal,
-    lowest_bit,
-    memmove,
-    memset,
-    set_lanes,
-)
+from lanewise.devices.sim.native.intrinsics import lowest_bit, memmove, memset, set_lanes
 from lanewise.devices.sim.native.structs import Words, size_of
 from lanewise.devices.sim.native.translate import out_of_line
 from lanewise.devices.sim.runtime import state as s
@@ -260,10 +254,8 @@ def acquire_ticket(timeline: Timeline, known: Words) -> None:
 
 def sync_warp(clocks: Clocks, first: int, lanes: int) -> None:
     now = tick(clocks)
-    is_whole = lanes == ALL_LANES
-    is_whole = (
-        is_whole or lanes | lanes_equal(Block(clocks.block).state, first, s.EXITED) == ALL_LANES
-    )
+    count = min(Block(clocks.block).launch.threads - first, WARP)
+    is_whole = not ~lanes & (1 << count) - 1
     if is_whole:
         clocks.warp_times[first >> 5] = now
     else:

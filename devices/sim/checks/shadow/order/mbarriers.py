@@ -17,8 +17,6 @@ from lanewise.devices.sim.checks.shadow.order.vector_clocks import Clock
 from lanewise.devices.sim.checks.shadow.state import Clocks
 from lanewise.devices.sim.native.translate import out_of_line
 
-_MBARRIER = -1
-
 
 class Phases(arena.Entry):
     """What all arrivals have released; and the same when the last phase ended, at `end`."""
@@ -30,7 +28,7 @@ class Phases(arena.Entry):
 
 
 def phases_of(clocks: Clocks, place: int) -> Phases:
-    phases = Phases(arena.find_or_add(clocks.timeline, place, _MBARRIER).address)
+    phases = Phases(arena.find_or_add(clocks.timeline, place, arena.MBARRIER).address)
     if phases:
         if phases.last_use < clocks.started:
             v.drop(clocks.timeline, phases.arrived)
