@@ -297,6 +297,8 @@ class Probes:
             names = "start_floor" if is_shared else "launch_floor", "foreign_floor", "turn_floor"
             floors = [self._clocks(name) for name in names]
         cell = _Cell(place, place.offset(apart), place.offset(apart, 2), stamp | who, *floors)
+        if e.mode.lanes and not is_shared:
+            markers.prefetch(cell.write, 8)
         unsettled = e.variable(e.const("i1", 1))
         # Below `blank` lie the cells that this core has yet to claim.
         blank = e.const("i64", 0) if is_shared else self._checker("blank")

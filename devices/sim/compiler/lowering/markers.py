@@ -14,6 +14,7 @@ CHECKS = (REQUIRE, REQUIRE_WITHIN)
 LOAD_ROW = "marker.load"
 STORE_ROW = "marker.store"
 CLAIM = "marker.claim"
+PREFETCH = "marker.prefetch"
 LANE_WORD = "marker.word"
 READS = "marker.reads"
 # Vector code calls such a function for one lane after another, and LLVM then inlines it.
@@ -28,7 +29,7 @@ def is_marker(name: str) -> bool:
 
 def effects(name: str) -> str:
     """Return what LLVM may assume of a call whose body it cannot see."""
-    if name in CHECKS:
+    if name in (*CHECKS, PREFETCH):
         return HIDDEN_EFFECT
     if name in (WIDENED, FLUSHING_FMA):
         return "willreturn memory(none)"
@@ -78,6 +79,13 @@ def claim(pointer: Value, word: Value) -> Value:
         return at.builder.const("i1", 1)
 
     return pointer.builder.helper(CLAIM, store, pointer, word, attributes="alwaysinline")
+
+
+def prefetch(pointer: Value, size: int) -> None:
+    """Say that later threads will likely want the memory after these `size` bytes."""
+    builder = pointer.builder
+    arguments = pointer, builder.const("i64", size)
+    builder.helper(PREFETCH, lambda at, _: at.builder.void(), *arguments, attributes="alwaysinline")
 
 
 def reading(name: str, body: Callable[..., Value], *arguments: Value) -> Value:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from lanewise.devices.sim.compiler.lowering import markers
 from lanewise.devices.sim.compiler.lowering.access import access, kernel_parameter, space_of
 from lanewise.devices.sim.compiler.lowering.emitter import Emitter
+from lanewise.devices.sim.compiler.lowering.observer import Access
 from lanewise.kernels.compile.ptx.syntax import Address, Instruction, Operand, Variable
 
 _STRONG = "volatile relaxed acquire release mmio"
@@ -20,12 +21,19 @@ def _as_one_row(e: Emitter, op: Instruction, count: int) -> bool:
     return bool(e.mode.lanes) and not e.mode.checks and count > 1 and not op.choice(_STRONG)
 
 
+def _prefetch(e: Emitter, found: Access) -> None:
+    # A vector load already asks for several cache lines at once, and a hint only slows it.
+    if e.mode.lanes and found.space == "global" and found.size <= 8:
+        markers.prefetch(found.pointer, found.size)
+
+
 def load_registers(
     e: Emitter, op: Instruction, source: Operand, targets: Sequence[Operand]
 ) -> None:
     type_ = op.type
     size, unused = (type_.size * count for count in (len(targets), unused_at_end(e, targets)))
     found = access(e, source, space_of(op), size, "read", unused=unused)
+    _prefetch(e, found)
     strong = bool(op.choice(_STRONG))
     if strong or op.choice("cv cg"):
         e.polls()
@@ -62,6 +70,7 @@ def store_registers(
 ) -> None:
     type_ = op.type
     found = access(e, target, space_of(op), type_.size * len(sources), "write")
+    _prefetch(e, found)
     _fence_if(e, op, "release")
     if _as_one_row(e, op, len(sources)):
         markers.store_row(found.pointer, [e.read(source, type_) for source in sources])

@@ -188,6 +188,8 @@ class InstructionWriter:
             return memory.load(w, arguments[0], types[0], len(types), self.mask)
         elif name == markers.FLUSHING_FMA:
             return [products.multiply_add(w, arguments[:3], arguments[3].constant or 0)]
+        elif name == markers.PREFETCH:
+            memory.prefetch(w, arguments[0], arguments[1].constant or 0)
         elif name == markers.CLAIM:
             return [memory.claim(w, arguments[0], arguments[1], self.mask)]
         elif name == markers.LANE_WORD:

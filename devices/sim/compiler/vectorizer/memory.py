@@ -26,6 +26,8 @@ from lanewise.kernels.compile.llvm.ir import Phi, Value, bit_width, overload_suf
 
 # The longest window, in vectors.
 _WIDEST_WINDOW = 8
+_CACHE_LINE = 64
+_PREFETCHED_THREADS = 128
 
 
 def _element_size(type_: str) -> int:
@@ -250,6 +252,23 @@ def _store_window(
     start.masked_store(window, used)
     w.jump(after)
     w.label(after)
+
+
+def prefetch(w: GroupBuilder, address: Lanes, size: int) -> None:
+    """Fetch what a later group will want, if neighbouring threads have neighbouring rows.
+
+    A group's code is too long for the CPU to run ahead to the next one's accesses by itself.
+    """
+    if address.vector:
+        first = plus(address.base, address.vector.freeze().extract(0))
+    elif _places(w, address, size, 1):
+        first = plus(address.base, min(address.offsets))
+    else:
+        return
+    read, keep, data = (w.const("i32", flag) for flag in (0, 3, 1))
+    for line in range(0, size * w.width, _CACHE_LINE):
+        ahead = pointer(first, _PREFETCHED_THREADS * size + line)
+        w.call("llvm.prefetch.p0", "void", ahead, read, keep, data)
 
 
 def claim(w: GroupBuilder, address: Lanes, word: Lanes, mask: Value) -> Lanes:

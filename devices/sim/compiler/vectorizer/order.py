@@ -91,6 +91,8 @@ class _Order:
         self._loads: dict[int | None, list[Instruction]] = defaultdict(list)
         self._neighbours: dict[Hashable, list[Instruction]] = defaultdict(list)
         self._checks: list[Instruction] = []
+        # These wait for the checks around them, so as not to part those.
+        self._prefetches: list[Instruction] = []
         # The results that must not be computed before those checks have passed.
         self._unchecked: set[Operand] = set()
 
@@ -116,6 +118,8 @@ class _Order:
             if is_unchecked:
                 self.end_checks()
             self._checks.append(made)
+        elif callee(made) == markers.PREFETCH:
+            self._prefetches.append(made)
         else:
             self._add_effect(made)
 
@@ -133,6 +137,13 @@ class _Order:
         self.steps.append(made)
 
     def end_checks(self) -> None:
+        self._add_checks()
+        for made in self._prefetches:
+            self.need(made.operands)
+            self.steps.append(made)
+        self._prefetches.clear()
+
+    def _add_checks(self) -> None:
         checks, self._checks = self._checks, []
         self._unchecked.clear()
         if len(checks) < _FEWEST_CHECKS:
