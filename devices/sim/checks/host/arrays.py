@@ -119,10 +119,8 @@ def _copying(name: str) -> Callable[..., Any]:
 def _moving(name: str) -> Callable[..., Any]:
     def move(self: "PartlyWritten", *arguments: Any, **options: Any) -> Any:
         _use(*arguments)
-        result, unwritten = (
-            getattr(plain := _plain(self), name)(*arguments, **options),
-            self.unwritten,
-        )
+        plain, unwritten = _plain(self), self.unwritten
+        result = getattr(plain, name)(*arguments, **options)
         if unwritten is None or options.get("out") is not None:
             return result
         if isinstance(result, np.ndarray) and unwritten.covers(result):

@@ -178,10 +178,9 @@ class _Reads:
         if not all(any(map(_is_block_barrier, self._inside(loop))) for loop in outer):
             return False
         inside = self._innermost_loop(read)
-        carried = [op for op in inside if op in self._uses(op)]
-        moving = {
-            x for op in inside for x in results(op) if any(op in self._uses(y) for y in carried)
-        }
+        # What depends on its own last value, as a counter does, moves at each turn.
+        carried = (self._uses(op) for op in inside if op in self._uses(op))
+        moving = {x for op in set().union(*carried).intersection(inside) for x in results(op)}
         comparisons = (op for op in inside if op.opcode == "setp" and op in self._uses(read))
         return _base(read) in moving or any(
             not moving.isdisjoint(inputs(op)) and results(read)[0] in inputs(op)
